@@ -1,0 +1,5 @@
+"""`python -m gate`, the same as `loop-gate`."""
+
+from gate.cli import main
+
+raise SystemExit(main())

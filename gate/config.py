@@ -1,0 +1,180 @@
+"""The operator's settings, as a validated, immutable snapshot. `docs/configuration.md` explains each."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+from ruamel.yaml import YAML, YAMLError
+
+from gate.detector import Thresholds
+from gate.errors import UserError
+
+Mode = Literal["off", "shadow", "enforce"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+"""From the least to the most that the gate may do to a request."""
+
+MAX_FILE_BYTES = 1 << 20
+"""As much as a ConfigMap can hold."""
+
+
+class ConfigError(UserError):
+    """A config that cannot be used. The message names the key."""
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Rung(_Section, frozen=True):
+    """The sampling of one retry. Each value is a floor: a client's higher one stays."""
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    presence_penalty: Annotated[float, Meta(ge=0, le=2)] | None = None
+    frequency_penalty: Annotated[float, Meta(ge=0, le=2)] | None = None
+    repetition_penalty: Annotated[float, Meta(ge=1, le=2)] | None = None
+
+
+class Retry(_Section, frozen=True):
+    """How hard enforce mode tries. Retries past the end of the ladder stay on its last rung."""
+
+    attempts: Annotated[int, Meta(ge=1, le=10)] = 3
+    budget_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 600
+    max_concurrent: Annotated[int, Meta(ge=0)] = 32
+    ladder: Annotated[tuple[Rung, ...], Meta(min_length=1)] = (
+        Rung(temperature=0.7, presence_penalty=1.5),
+        Rung(temperature=1.0, presence_penalty=1.5),
+    )
+
+
+class Samples(_Section, frozen=True):
+    """Where flagged outputs are saved. Without a folder, none are."""
+
+    folder: str | None = None
+    max_megabytes: Annotated[float, Meta(gt=0, le=1_000_000)] = 100
+    max_days: Annotated[float, Meta(gt=0, le=3_650)] = 7
+
+
+class Policy(_Section, frozen=True):
+    """Everything that applies to the requests for one model."""
+
+    mode: Mode = "shadow"
+    enforce_percent: Annotated[float, Meta(ge=0, le=100)] = 100
+    allow_opt_out: bool = True
+    hold_seconds: Annotated[float, Meta(ge=0, le=600)] = 20
+    detect: Thresholds = msgspec.field(default_factory=Thresholds)
+    retry: Retry = Retry()
+    samples: Samples = Samples()
+
+
+@dataclass(frozen=True)
+class Config:
+    """The default policy, and those for the names and globs under `models`."""
+
+    default: Policy = field(default_factory=Policy)
+    models: dict[str, Policy] = field(default_factory=dict)
+
+    def named(self, model: str) -> Policy | None:
+        """The policy under the model's own name, else under the first glob that matches it."""
+        if model in self.models:
+            return self.models[model]
+        model = model.lower()
+        return next((p for glob, p in self.models.items() if fnmatchcase(model, glob.lower())), None)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Every setting in force, in the shape of the file."""
+        return {**msgspec.to_builtins(self.default), "models": msgspec.to_builtins(self.models)}
+
+    @cached_property
+    def digest(self) -> str:
+        """A short name for these settings, whatever the comments and layout of their file."""
+        return hashlib.sha256(msgspec.json.encode(self.as_dict())).hexdigest()[:12]
+
+
+def load(path: Path) -> Config:
+    """Read and validate a config file."""
+    return parse(read(path))
+
+
+def read(path: Path) -> bytes:
+    """The bytes of a config file; one more than `parse` accepts, if it is larger."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read the config {path}: {error.strerror}") from None
+
+
+def parse(source: bytes) -> Config:
+    """Validate the contents of a config file."""
+    if len(source) > MAX_FILE_BYTES:
+        raise ConfigError("bad config: the file is larger than 1 MiB")
+    try:
+        document = YAML(typ="safe", pure=True).load(source)
+        settings = _mapping({} if document is None else document, "the file")
+        by_model = [settings.pop(key) for key in list(settings) if key.lower() == "models"]
+        if len(by_model) > 1:
+            raise ConfigError("bad config: models: is set twice")
+        overrides = _mapping(by_model[0] or {}, "models") if by_model else {}
+        base = _tidy(settings, "")
+        default, models = _policy(base, ""), {}
+        for name, override in overrides.items():
+            where = f"models.{name}"
+            override = _mapping({} if override is None else override, where)
+            models[name] = _policy(_merge(base, _tidy(override, where)), where)
+    except (YAMLError, RecursionError, ValueError) as error:
+        raise ConfigError(f"bad config: not valid YAML: {' '.join(str(error).split())}") from None
+    return Config(default, models)
+
+
+def _mapping(value: object, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f"bad config: {where}: expected `key: value` lines")
+    return {str(key): item for key, item in value.items()}
+
+
+def _tidy(value: Any, where: str) -> Any:
+    """Lower the case of keys and of the mode, and drop keys that have no value."""
+    if isinstance(value, list):
+        return [_tidy(item, where) for item in value]
+    if not isinstance(value, dict):
+        return value
+    tidy: dict[str, Any] = {}
+    for key, item in value.items():
+        key = str(key).lower()
+        if key in tidy:
+            raise ConfigError(f"bad config: {_join(where, key)}: is set twice")
+        if key == "mode" and item is not None:
+            # Tools that speak YAML 1.1 rewrite `off` as false.
+            tidy[key] = "off" if item is False else str(item).strip().lower()
+        elif item is not None:
+            tidy[key] = _tidy(item, _join(where, key))
+    return tidy
+
+
+def _merge(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {key: _merge(base.get(key), value) for key, value in override.items()}
+
+
+def _policy(settings: dict[str, Any], where: str) -> Policy:
+    try:
+        return msgspec.convert(settings, Policy, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        key = _join(where, path.strip(".`"))
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            key, problem = _join(key, unknown[1]), "unknown key"
+        elif path == ".mode`":
+            problem = f"expected one of {', '.join(MODES)}, not {settings['mode']!r}"
+        raise ConfigError(f"bad config: {key}: {problem}") from None
+
+
+def _join(*keys: str) -> str:
+    return ".".join(filter(None, keys))
