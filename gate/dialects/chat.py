@@ -1,0 +1,145 @@
+"""`/v1/chat/completions` and `/v1/completions`, which share their chunks' shape."""
+
+from typing import Any
+
+from gate.dialects.base import Dialect, Json, Reading, error_status, hides_reasoning
+from gate.dialects.call import Call
+from gate.dialects.chat_reply import ChatReply, CompletionsReply
+
+STREAM_INTERVAL = 16
+"""Tokens in each event of a whole request that was turned into a stream: vLLM pays for each event."""
+
+_ONLY_IN_WHOLE_REPLIES = ("use_beam_search", "echo", "audio")
+_NOT_IN_SGLANG_STREAMS = (
+    "return_token_ids",
+    "return_prompt_token_ids",
+    "return_meta_info",
+    "return_hidden_states",
+    "return_routed_experts",
+)
+_GRAMMARS = (
+    *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+    *("json_schema", "regex", "ebnf", "grammar"),
+)
+
+
+class Chat(Dialect):
+    name = "chat"
+    reply = ChatReply
+    limit_fields = ("max_completion_tokens", "max_tokens")
+    named_events = False
+
+    def read(self, event: Json, reading: Reading) -> None:
+        for choice in event.get("choices") or ():
+            seen = len(reading.pieces)
+            self._read_text(choice, reading)
+            if len(reading.pieces) == seen and (ids := choice.get("token_ids")):
+                reading.hidden_ids += ids
+            if finish := choice.get("finish_reason"):
+                reading.finish = finish
+                reading.capped |= finish in ("length", "repetition")
+                reading.aborted |= finish in ("abort", "error")
+        if usage := event.get("usage"):
+            reading.input_tokens = usage.get("prompt_tokens")
+            reading.output_tokens = usage.get("completion_tokens")
+        if ids := event.get("prompt_token_ids"):
+            reading.prompt_ids = ids
+        if error := event.get("error"):
+            is_flat = isinstance(error, dict) and error.get("object") == "error"  # SGLang's
+            reading.error = error_status(error), error if is_flat else event
+
+    def _read_text(self, choice: Json, reading: Reading) -> None:
+        index = choice.get("index", 0)
+        message = choice.get("delta") or choice.get("message") or {}
+        if text := message.get("reasoning") or message.get("reasoning_content"):
+            reading.pieces.append((index, "reasoning", text))
+        if (text := message.get("content")) and isinstance(text, str):
+            reading.pieces.append((index, "answer", text))
+        for tool_call in message.get("tool_calls") or ():
+            function = tool_call.get("function") or {}
+            reading.call(index, function.get("name"), function.get("arguments"))
+
+    def read_whole(self, body: Json) -> Reading:
+        reading = Reading()
+        self.read(body, reading)
+        return reading
+
+    def messages(self, call: Call) -> list[Any]:
+        return call.get("messages") or []
+
+    def sampling_fields(self, call: Call) -> tuple[str, ...]:
+        standard = ("seed", "temperature", "presence_penalty", "frequency_penalty")
+        return (*standard, "repetition_penalty") if call.engine in ("vllm", "sglang") else standard
+
+    def obstacle(self, call: Call) -> str | None:
+        if any(call.get(key) not in (None, 1) for key in ("n", "best_of", "n_cmpl")):
+            return "many_choices"
+        if call.uses(*_ONLY_IN_WHOLE_REPLIES) or call.get("prompt_logprobs") is not None:
+            return "not_convertible"
+        if not call.stream and (
+            call.get("stream_options") is not None  # an error that only the engine should word
+            or (call.engine != "vllm" and call.uses(*_NOT_IN_SGLANG_STREAMS))
+        ):
+            return "not_convertible"
+        return super().obstacle(call)
+
+    def additions(self, call: Call, *, may_be_cut: bool) -> Json:
+        added = super().additions(call, may_be_cut=may_be_cut)
+        # An aborted attempt never gets its usage chunk, so a cut needs the running count.
+        counting = {"continuous_usage_stats": True} if call.engine in ("vllm", "sglang") else {}
+        if not call.stream:
+            added["stream_options"] = {"include_usage": True, **counting}
+        elif may_be_cut and counting and call.option("stream_options", "include_usage"):
+            added["stream_options"] = call.get("stream_options") | counting
+        if call.engine != "vllm":
+            return added
+        has_metadata = call.uses("logprobs", "return_token_ids")
+        if hides_reasoning(call) and not has_metadata:
+            added["include_reasoning"] = True
+        if call.uses("tools"):
+            if not call.uses("return_token_ids"):
+                added["return_token_ids"] = True
+        elif not call.stream and not call.uses("stream_interval"):
+            # Not with tools: their parsers are the ones that mishandle several tokens at a time.
+            added["stream_interval"] = STREAM_INTERVAL
+        return added
+
+    def can_continue(self, call: Call) -> bool:
+        return (
+            call.engine in ("vllm", "sglang")
+            and not _has_grammar(call)
+            and call.get("tool_choice") in (None, "auto", "none")
+            and not call.uses("chat_template")
+        )
+
+
+class Completions(Chat):
+    name = "completions"
+    reply = CompletionsReply
+    limit_fields = ("max_tokens",)  # type: ignore[assignment]
+
+    def _read_text(self, choice: Json, reading: Reading) -> None:
+        if text := choice.get("text"):
+            reading.pieces.append((choice.get("index", 0), "answer", text))
+
+    def messages(self, call: Call) -> list[Any]:
+        prompt = call.get("prompt")
+        prompts = prompt if isinstance(prompt, list) else [prompt]
+        return [{"role": "user", "content": text} for text in prompts if isinstance(text, str)]
+
+    def obstacle(self, call: Call) -> str | None:
+        if call.is_list("prompt"):
+            prompts = call.get("prompt") or []
+            if len(prompts) > 1 and not isinstance(prompts[0], int):
+                return "many_choices"
+        return super().obstacle(call)
+
+    def can_continue(self, call: Call) -> bool:
+        prompt = call.get("prompt") if call.is_list("prompt") else [""]
+        is_text = call.uses("prompt") and bool(prompt) and isinstance(prompt[0], str)
+        return is_text and not _has_grammar(call) and not call.uses("suffix", "prompt_embeds")
+
+
+def _has_grammar(call: Call) -> bool:
+    """A grammar would start from its first state again in a continuation."""
+    return call.uses(*_GRAMMARS) or call.option("response_format", "type") not in (None, "text")

@@ -1,0 +1,249 @@
+"""Chat and completions replies, built up from their chunks."""
+
+from typing import Any, ClassVar
+
+import orjson
+
+from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage, add_to, parses
+from gate.dialects.call import Call
+
+_IDENTITY = ("id", "object", "created", "model")
+_REASONING = ("reasoning", "reasoning_content")
+_SAID_ONCE = frozenset({"role", "id", "type", "name"})
+_CUT = {"finish_reason": "length", "stop_reason": "repetition_detected"}
+_NULL_IN_WHOLE_MESSAGES = {
+    "vllm": ("refusal", "audio", "function_call", "reasoning"),
+    "sglang": ("reasoning_content", "tool_calls"),
+}
+
+
+class ChatReply(Reply):
+    """One choice. Text is kept in byte arrays, which grow in linear time."""
+
+    whole_object: ClassVar[str] = "chat.completion"
+    no_text: ClassVar[Json] = {"delta": {}}
+
+    def __init__(self, call: Call, added: Json) -> None:
+        super().__init__(call, added)
+        self._top: Json = {}
+        self._choice: Json = {}
+        self._message: Json = {}
+        self._calls: dict[int, Json] = {}
+        self._earlier_chars = 0
+
+    def add(self, event: Json) -> None:
+        for key, value in event.items():
+            if self._top.get(key) is None or (value is not None and key not in _IDENTITY):
+                self._top[key] = value
+        self._top["prompt_token_ids"] = None if self._drops_ids else self._top.get("prompt_token_ids")
+        for choice in event.get("choices") or ():
+            self._add_text(choice)
+            if not self.call.stream:
+                _merge(self._choice, choice, joining=False)
+
+    def _add_text(self, choice: Json) -> None:
+        delta = choice.get("delta") or {}
+        _merge(self._message, delta, joining=True)
+        for part in delta.get("tool_calls") or ():
+            _merge(self._calls.setdefault(part["index"], {}), part, joining=True)
+
+    @property
+    def _drops_ids(self) -> bool:
+        return self.call.stream or "return_token_ids" in self.added
+
+    def whole(self, first: Reply, usage: Usage) -> Json:
+        calls = _finished(list(self._calls.values()))
+        if self._choice["finish_reason"] in ("length", "repetition", "abort"):
+            calls = [call for call in calls if parses(_arguments(call))]
+        elif not all(parses(_arguments(call)) for call in calls):
+            raise UnfaithfulError
+        return self._body(_finished(self._choice), _finished(self._message), calls, usage)
+
+    def whole_cut(self, first: Reply, trim: Trim, usage: Usage, mark: Json) -> Json:
+        message, choice = _finished(self._message), _finished(self._choice) | _CUT
+        for key in message.keys() & {"content", *_REASONING}:
+            # Some engines send the reasoning under both of its names.
+            if message[key] and trim.channel == ("answer" if key == "content" else "reasoning"):
+                message[key] = message[key][: trim.room]
+        calls = _finished(list(self._calls.values()))
+        calls = [call for call in calls if trim.keeps_call(call["function"].get("name"), _arguments(call))]
+        for per_token in (choice.get("token_ids"), *(choice.get("logprobs") or {}).values()):
+            if isinstance(per_token, list):
+                del per_token[usage.output :]
+        return self._body(choice, message, calls, usage) | {"usage": self._usage(usage)}
+
+    def _body(self, choice: Json, message: Json, calls: list[Json], usage: Usage) -> Json:
+        choice = {"index": 0, **self._whole_text(message, calls), **choice}
+        if self._drops_ids:
+            choice["token_ids"] = None
+        body = self._top | {"object": self.whole_object, "choices": [choice]}
+        if self.call.engine != "vllm" and body.get("prompt_token_ids") is None:
+            body.pop("prompt_token_ids", None)
+        if self.call.engine == "sglang" and self.call.uses("rid"):
+            body["id"] = self.call.get("rid")
+        return body | {"usage": body.get("usage") or self._usage(usage)}
+
+    def _whole_text(self, message: Json, calls: list[Json]) -> Json:
+        message = {"role": "assistant", "content": None} | message
+        content = message["content"] or ""
+        has_reasoning = any(map(message.get, _REASONING))
+        if calls and not content.strip():
+            is_forced = self.call.get("tool_choice") not in (None, "auto")
+            content = "" if is_forced or self.call.engine == "llama.cpp" else None
+        elif not content and has_reasoning and self.call.engine != "llama.cpp":
+            content = None
+        message["content"] = content
+        if "include_reasoning" in self.added:
+            message |= dict.fromkeys(message.keys() & _REASONING)
+        if calls:
+            message["tool_calls"] = calls
+        for key in _NULL_IN_WHOLE_MESSAGES.get(self.call.engine, ()):
+            message.setdefault(key, None)
+        return {"message": message}
+
+    def _usage(self, usage: Usage) -> Json:
+        reported = self._top.get("usage") or {}
+        counts: Json = reported | {
+            "prompt_tokens": usage.input,
+            "total_tokens": usage.input + usage.output,
+            "completion_tokens": usage.output,
+        }
+        if usage.reasoning or reported.get("completion_tokens_details"):
+            counts["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+        if "reasoning_tokens" in counts:
+            counts["reasoning_tokens"] = usage.reasoning
+        return counts
+
+    def edit(self, event: Json) -> Json | None:
+        choices = event.get("choices")
+        if choices is None:
+            return event
+        if "return_token_ids" in self.added and event.get("prompt_token_ids"):
+            event["prompt_token_ids"] = None
+        running_usage = self.call.option("stream_options", "continuous_usage_stats")
+        if choices and "stream_options" in self.added and not running_usage:
+            event.pop("usage", None)
+        if choices and not self._edit_choice(choices[0]):
+            return None
+        if self.mark:
+            self._splice(event)
+        return event
+
+    def _edit_choice(self, choice: Json) -> bool:
+        """Whether anything is left that the engine would have sent."""
+        delta = choice.get("delta") or {}
+        emptied = False
+        if "return_token_ids" in self.added and choice.get("token_ids") is not None:
+            choice["token_ids"], emptied = None, not delta
+        if "include_reasoning" in self.added and any(map(delta.get, _REASONING)):
+            delta |= dict.fromkeys(delta.keys() & _REASONING)
+            emptied = True
+        if self.mark and "role" in self._message and delta.pop("role", None):
+            emptied = True
+        return not emptied or any((*delta.values(), choice.get("finish_reason"), choice.get("logprobs")))
+
+    def _splice(self, event: Json) -> None:
+        event |= {key: self._top[key] for key in _IDENTITY if key in self._top}
+        for choice in event["choices"]:
+            if choice.get("finish_reason"):
+                event["loop_gate"] = self.mark
+            if choice.get("prompt_token_ids"):
+                choice["prompt_token_ids"] = None
+            if offsets := (choice.get("logprobs") or {}).get("text_offset"):
+                offsets[:] = [offset + self._earlier_chars for offset in offsets]
+        if usage := event.get("usage"):
+            add_to(usage, "prompt_tokens", -self.carried.input)
+            add_to(usage, "completion_tokens", self.carried.output)
+            usage["total_tokens"] = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
+            add_to(usage, "reasoning_tokens", self.carried.reasoning)
+            add_to(usage.get("completion_tokens_details"), "reasoning_tokens", self.carried.reasoning)
+
+    def interrupt(self) -> list[Json]:
+        self._earlier_chars = len(self._answer)
+        if not self._answer.strip():  # a restart: looped reasoning must stay out of a later prompt
+            self._message |= dict.fromkeys(self._message.keys() & _REASONING)
+        return []
+
+    def stream_cut(self, usage: Usage, mark: Json) -> list[Json]:
+        identity = {key: self._top[key] for key in _IDENTITY if key in self._top}
+        choice = {"index": 0, **self.no_text, "logprobs": None, **_CUT}
+        events = [identity | {"choices": [choice], "loop_gate": mark}]
+        if self.call.option("stream_options", "include_usage"):
+            events.append(identity | {"choices": [], "usage": self._usage(usage)})
+        return events
+
+    @property
+    def _answer(self) -> str:
+        return _finished(self._message.get("content")) or ""
+
+    def continuation(self) -> tuple[str, Json]:
+        messages: list[Any] = self.call.items("messages")
+        last = {"role": "assistant", "content": self._answer}
+        last |= {key: _finished(self._message[key]) for key in _REASONING if self._message.get(key)}
+        if self.call.uses("continue_final_message"):
+            last = orjson.loads(bytes(messages.pop()))
+            is_text = isinstance(last["content"], str)
+            last["content"] += self._answer if is_text else [{"type": "text", "text": self._answer}]
+        changes = {
+            "messages": [*messages, last],
+            "continue_final_message": True,
+            "add_generation_prompt": False,
+        }
+        if self.call.engine == "sglang":
+            # It appends the text to the generation prompt, which must not open a think block.
+            del changes["add_generation_prompt"]
+            no_thinking = {"enable_thinking": False, "thinking": False}
+            changes["chat_template_kwargs"] = (self.call.get("chat_template_kwargs") or {}) | no_thinking
+        return self._answer, changes
+
+
+class CompletionsReply(ChatReply):
+    whole_object = "text_completion"
+    no_text: ClassVar[Json] = {"text": ""}
+
+    def _add_text(self, choice: Json) -> None:
+        _merge(self._message, {"content": choice.get("text")}, joining=True)
+
+    def _whole_text(self, message: Json, calls: list[Json]) -> Json:
+        return {"text": message.get("content") or ""}
+
+    def continuation(self) -> tuple[str, Json]:
+        prompt = self.call.get("prompt")
+        return self._answer, {"prompt": (prompt if isinstance(prompt, str) else prompt[0]) + self._answer}
+
+
+_KEPT_APART = frozenset({"delta", "text", "tool_calls", "index"})
+
+
+def _merge(into: Json, part: Json, *, joining: bool) -> None:
+    """Lists are extended, and strings too where `joining`; of anything else the last value counts."""
+    for key, value in part.items():
+        if key in _KEPT_APART:
+            continue
+        old = into.get(key)
+        if isinstance(value, str) and joining and key not in _SAID_ONCE:
+            into[key] = old = bytearray() if old is None else old
+            old += value.encode()
+        elif isinstance(value, dict):
+            into[key] = old = old or {}
+            _merge(old, value, joining=joining)
+        elif isinstance(value, list) and key != "prompt_token_ids":
+            into[key] = old = old or []
+            old += value
+        elif key == "name" and old and value and value != old:
+            into[key] += value
+        elif old is None or value not in (None, ""):
+            into[key] = value
+
+
+def _finished(value: Any) -> Any:
+    """A copy with its byte arrays as strings."""
+    if isinstance(value, bytearray):
+        return value.decode()
+    if isinstance(value, dict):
+        return {key: item if key == "logprobs" else _finished(item) for key, item in value.items()}
+    return [_finished(item) for item in value] if isinstance(value, list) else value
+
+
+def _arguments(call: Json) -> str:
+    return call["function"].get("arguments") or ""
