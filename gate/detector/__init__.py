@@ -1,8 +1,9 @@
-"""Finds loops in a language model's output."""
+"""Finds loops in a language model's output: text in, verdict out. `docs/detector.md` is the manual.
 
-from msgspec import Struct
+The package does no I/O and knows nothing of HTTP, JSON or time.
+"""
 
+from gate.detector._detector import Detector, Verdict, scan
+from gate.detector._settings import RULES, Channel, Rule, Thresholds
 
-class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
-    repeat_chars: int = 450
-    answer_repeat_chars: int = 2100
+__all__ = ["RULES", "Channel", "Detector", "Rule", "Thresholds", "Verdict", "scan"]
