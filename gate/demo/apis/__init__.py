@@ -1,0 +1,1 @@
+"""How each API writes a reply, in the shapes of vLLM 0.36."""
