@@ -77,6 +77,8 @@ class Reply(ABC):
         """The fields that the gate put into the current attempt's request."""
         self.mark: Json | None = None
         """From the first retry on: the `loop_gate` field of the finishing event."""
+        self.input_tokens: int | None = None
+        """Of the client's own prompt, once an attempt has reported them."""
         self.carried = Usage()
         """What earlier attempts delivered. Its `input` is how much of that is in the retry's prompt."""
 

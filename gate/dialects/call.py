@@ -53,7 +53,7 @@ class Call:
         return False
 
     def is_list(self, key: str) -> bool:
-        return key in self._fields and memoryview(self._fields[key])[:1] == b"["
+        return key in self._fields and memoryview(self._fields[key])[0] == ord("[")
 
     def items(self, key: str) -> list[msgspec.Raw]:
         """The undecoded items of a list."""

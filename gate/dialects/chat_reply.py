@@ -153,6 +153,7 @@ class ChatReply(Reply):
                 offsets[:] = [offset + self._earlier_chars for offset in offsets]
         if usage := event.get("usage"):
             add_to(usage, "prompt_tokens", -self.carried.input)
+            usage["prompt_tokens"] = self.input_tokens or usage.get("prompt_tokens") or 1
             add_to(usage, "completion_tokens", self.carried.output)
             usage["total_tokens"] = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
             add_to(usage, "reasoning_tokens", self.carried.reasoning)

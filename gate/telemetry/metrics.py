@@ -49,7 +49,7 @@ RETRIES_IN_FLIGHT = _gauge("retries_in_flight", "Requests that are on a retry.")
 KEPT_BYTES = _gauge("kept_bytes", "Bytes of requests and replies held in memory.")
 
 # Prometheus sees no increase in a series that is born at 1.
-for _part in ("request", "reply", "telemetry"):
+for _part in ("request", "reply", "detector", "telemetry"):
     FAULTS.labels(_part)
 
 _models: set[str] = set()

@@ -76,7 +76,7 @@ class Record:
         if self.loops and not was_cut:
             return "would_have_cut"
         if self.ended in ("cut", "abandoned", "error"):
-            return self.ended  # type: ignore[return-value]
+            return self.ended
         if was_cut:
             return "recovered"
         return "healthy" if self.watched else "unwatched"

@@ -1,0 +1,75 @@
+"""`loop-gate serve`: the proxy."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+from pathlib import Path
+
+import uvloop
+from opentelemetry.trace import Tracer
+
+from gate.dialects.call import ENGINE_KINDS
+from gate.proxy.server import serving
+from gate.proxy.upstream import parse_url
+from gate.reload import LiveConfig
+from gate.telemetry import log, tracing
+
+FLUSH_SECONDS = 2
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--upstream", required=True, metavar="URL", help="the engine, such as http://127.0.0.1:8001")
+    add("--host", default="127.0.0.1", help="the address of both ports (default: %(default)s)")
+    add("--port", type=int, default=8000, help="for clients (default: %(default)s)")
+    add("--admin-port", type=int, default=9901, help="for health, metrics and config (default: %(default)s)")
+    add("--config", type=Path, metavar="FILE", help="YAML, reloaded when it changes (default: shadow mode)")
+    add("--engine", type=str.lower, choices=ENGINE_KINDS, help="what the upstream is (default: ask it)")
+    add("--fail-open", action="store_true", help="serve even if the config is missing or bad at start-up")
+
+
+def run(args: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as stack:
+        stack.callback(log.start().close, FLUSH_SECONDS)
+        provider = tracing.start()
+        if provider:
+            stack.callback(tracing.stop, provider, FLUSH_SECONDS)
+        _tune_process()
+        uvloop.run(_serve(args, provider.get_tracer("loop-gate") if provider else None))
+    return 0
+
+
+async def _serve(args: argparse.Namespace, tracer: Tracer | None) -> None:
+    url, stop, loop = parse_url(args.upstream), asyncio.Event(), asyncio.get_running_loop()
+    config = LiveConfig(args.config, fail_open=args.fail_open)
+    for number in _STOP_SIGNALS:
+        loop.add_signal_handler(number, stop.set)
+    async with serving(
+        url,
+        config,
+        host=args.host,
+        port=args.port,
+        admin_port=args.admin_port,
+        engine=args.engine,
+        tracer=tracer,
+    ) as running:
+        log.logger.info(
+            "serving", host=args.host, port=running.port, admin_port=running.admin_port, upstream=str(url)
+        )
+        await stop.wait()
+        log.logger.info("stopping", in_flight=running.gateway.generations)
+        loop.remove_signal_handler(signal.SIGINT)  # Ctrl-C once more does not wait
+
+
+def _tune_process() -> None:
+    # Each stream takes two sockets, and the usual soft limit is 1,024.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # A full collection pauses every stream; it need not walk the imported modules.
+    gc.freeze()
+    gc.set_threshold(10_000)

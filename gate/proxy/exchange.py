@@ -1,0 +1,219 @@
+"""Carries one generation request from the client to the engine and back, as its state machine commands."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from aiohttp import ClientResponse, StreamReader, hdrs
+from multidict import CIMultiDict
+from opentelemetry.trace import Tracer
+
+from gate.config import Config
+from gate.dialects import Dialect
+from gate.dialects.call import Call
+from gate.proxy.client import Client
+from gate.proxy.engine import Engine
+from gate.proxy.pump import Pump
+from gate.proxy.upstream import FAILURES, Body, Upstream
+from gate.recovery.budget import Budget, Lease
+from gate.recovery.gather import Gather
+from gate.recovery.generation import Command, Generation, Respond, Send
+from gate.recovery.guard import Guard
+from gate.recovery.plan import Plan, fit_to_engine, make_plan
+from gate.recovery.reader import Context
+from gate.samples import SampleStore
+from gate.telemetry import log, metrics
+from gate.telemetry.record import Record
+from gate.telemetry.tracing import Trace
+
+MODE_HEADER = "X-Loop-Gate"
+ATTEMPTS_HEADER = "X-Loop-Gate-Attempts"
+MAX_BODY_BYTES = 48 << 20
+"""A larger request is relayed unwatched."""
+_BODY_COPIES = 2
+"""The client's, and the edited one that goes to the engine."""
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all exchanges share."""
+
+    upstream: Upstream
+    engine: Engine
+    tracer: Tracer | None = None
+    budget: Budget = field(default_factory=Budget)
+    samples: SampleStore = field(default_factory=SampleStore)
+
+
+class Exchange:
+    def __init__(self, services: Services, config: Config, dialect: Dialect, client: Client) -> None:
+        self._services, self._config, self._dialect = services, config, dialect
+        self._client, self._request = client, client.request
+        self._arrived, self._arrived_ns = time.monotonic(), time.time_ns()
+        self._lease = Lease(services.budget)
+        self._record = Record(dialect.name, config.default.mode, config.digest)
+        self._plan = Plan(config.default, config.default.mode)
+        self._unread_body: Body = None
+        self._generation: Generation | None = None
+        self._trace: Trace | None = None
+        self._source: ClientResponse | None = None
+
+    async def run(self) -> None:
+        """Answer the client. `settle` must follow, however this ends."""
+        try:
+            self._generation = generation = await self._prepare()
+            command: Command = generation.start()
+            while isinstance(command, Send):
+                command = await self._attempt(generation, command)
+            if isinstance(command, Respond):
+                source = self._source if command.status != 502 else None
+                await self._client.respond(command.status, command.body, source, _marks(generation))
+            else:
+                self._client.write(command.tail)
+                await self._client.finish(is_broken=command.is_broken)
+        finally:
+            self._record.seconds = self._clock()
+            self._lease.free_retry_slot()
+
+    async def _prepare(self) -> Generation:
+        record = self._record
+        call = await self._read_call()
+        if record.watched:
+            try:
+                await self._make_plan(call)
+            except Exception as error:
+                log.fault("request", error)
+                self._leave_unwatched("fault")
+        plan = self._plan
+        record.model, record.stream, record.mode = plan.model, call.stream, plan.mode
+        record.reason, record.watched = record.reason or plan.reason, record.watched and plan.mode != "off"
+        if self._services.tracer:
+            self._trace = Trace(self._services.tracer, self._request.headers, record, self._arrived_ns)
+        # The clock must not refer to this object: a cycle would keep the body in memory until a collection.
+        arrived = self._arrived
+        return Generation(
+            Context(self._dialect, call, self._lease, lambda: time.monotonic() - arrived), plan, record
+        )
+
+    async def _read_call(self) -> Call:
+        """The request, or an empty one and a body that is relayed as it is."""
+        content, parts, size = self._request.content, [], 0
+        if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
+            return self._relay_unread(_chain([], content), "compressed")
+        expected = self._request.content_length or 0
+        if expected > MAX_BODY_BYTES or not self._lease.keep(expected * _BODY_COPIES):
+            return self._relay_unread(_chain([], content), "too_large")
+        while data := await content.readany():
+            parts.append(data)
+            size += len(data)
+            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep(len(data) * _BODY_COPIES)):
+                return self._relay_unread(_chain(parts, content), "too_large")
+        body = b"".join(parts)
+        parts.clear()
+        try:
+            return Call(body)
+        except (ValueError, RecursionError):
+            return self._relay_unread(body, "unreadable")
+
+    def _relay_unread(self, body: Body, reason: str) -> Call:
+        self._unread_body = body
+        self._leave_unwatched(reason)
+        return Call(b"{}")
+
+    def _leave_unwatched(self, reason: str) -> None:
+        self._record.watched = False
+        self._plan.lower("off", reason)
+
+    async def _make_plan(self, call: Call) -> None:
+        engine, headers = self._services.engine, self._request.headers
+        self._plan = plan = make_plan(self._config, call, headers.get(MODE_HEADER))
+        self._record.max_tokens = self._dialect.max_tokens(call)
+        if plan.mode == "enforce":
+            if engine.kind is None:
+                await engine.learn(headers)
+            call.engine = engine.kind or "generic"
+            fit_to_engine(plan, self._dialect, call, is_self_hosted=engine.kind is not None)
+
+    async def _attempt(self, generation: Generation, send: Send) -> Command:
+        upstream, client = self._services.upstream, self._client
+        client.write(send.to_client)
+        may_batch = send.is_gathered and upstream.is_local
+        body = send.body if self._unread_body is None else self._unread_body
+        try:
+            source = await upstream.send(self._request, self._headers(send, may_batch=may_batch), body)
+        except FAILURES:
+            metrics.UPSTREAM_ERRORS.inc()
+            return generation.closed(is_broken=True)
+        async with source:
+            is_compressed = source.headers.get(hdrs.CONTENT_ENCODING, "identity") != "identity"
+            content_type = source.headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].strip().lower()
+            reader = generation.opened(source.status, content_type, is_compressed=is_compressed)
+            if reader is None:
+                return generation.closed(is_broken=False)
+            self._source = source
+            if client.response is None and not isinstance(reader, Gather):
+                await client.begin(source, _marks(generation), may_change=isinstance(reader, Guard))
+            may_batch &= source.headers.get(hdrs.CONNECTION, "").lower() == "close"
+            is_broken = await Pump(source, reader, client, reader.context.clock, may_batch=may_batch).run()
+        if is_broken and not reader.stopped:
+            metrics.UPSTREAM_ERRORS.inc()
+        return generation.closed(is_broken=is_broken)
+
+    def _headers(self, send: Send, *, may_batch: bool) -> CIMultiDict[str]:
+        headers, attempts = self._services.upstream.headers_of(self._request), self._record.attempts
+        if send.is_read and hdrs.ACCEPT_ENCODING in headers:
+            headers[hdrs.ACCEPT_ENCODING] = "identity"
+        if may_batch:
+            headers[hdrs.CONNECTION] = "close"
+        if len(attempts) > 1 and "X-Override-Rid" in headers:  # SGLang refuses an id that it just aborted
+            headers["X-Override-Rid"] += f"-{len(attempts) - 1}"
+        if self._trace:
+            headers["traceparent"] = self._trace.attempt(attempts[-1].started)
+        return headers
+
+    async def settle(self) -> None:
+        """Finish the analysis and report it. Other requests run in between."""
+        try:
+            if self._generation:
+                for _ in self._generation.settle():
+                    await asyncio.sleep(0)
+                if self._record.loops:
+                    await self._note_loops(self._generation)
+            self._report()
+        except Exception as error:
+            log.fault("telemetry", error)
+        finally:
+            self._lease.release()
+
+    async def _note_loops(self, generation: Generation) -> None:
+        record, engine = self._record, self._services.engine
+        for attempt, reader in generation.readers:
+            if attempt.loop and (sample := reader.watch.sample()):
+                self._services.samples.save(self._plan.policy.samples, record, attempt.loop, *sample)
+        if record.max_tokens is None and record.mode == "enforce":
+            if not engine.context_tokens:
+                await engine.learn(self._request.headers)
+            if context_tokens := engine.context_tokens.get(record.model):
+                record.max_tokens = context_tokens - record.input_tokens
+
+    def _report(self) -> None:
+        metrics.generation(self._record)
+        log.generation(self._record)
+        if self._trace:
+            self._trace.finish(self._record)
+
+    def _clock(self) -> float:
+        return time.monotonic() - self._arrived
+
+
+def _marks(generation: Generation) -> dict[str, str]:
+    mark = generation.mark
+    return {MODE_HEADER: mark["outcome"], ATTEMPTS_HEADER: str(mark["attempts"])} if mark else {}
+
+
+async def _chain(parts: list[bytes], rest: StreamReader) -> AsyncIterator[bytes]:
+    while parts:
+        yield parts.pop(0)
+    async for data in rest.iter_any():
+        yield data

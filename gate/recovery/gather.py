@@ -1,0 +1,49 @@
+"""The reader for a whole request that was sent as a stream. The client gets nothing from it."""
+
+from gate.dialects.base import Reply
+from gate.recovery.reader import Context, Reader
+from gate.recovery.watch import Watch
+
+MAX_BATCH_BYTES = 16 << 10
+BATCH_CHARS = 192
+"""How late a loop may be seen, for the sake of fewer wake-ups."""
+
+
+class Gather(Reader):
+    def __init__(self, context: Context, watch: Watch, reply: Reply) -> None:
+        super().__init__(context, watch)
+        self.reply = reply
+        self.saw_done = False
+
+    def feed(self, data: bytes) -> bytes:
+        if batch := self._frame(data):
+            chars = self.watch.total_chars
+            self._assemble(batch)
+            self.saw_done = batch[-24:].rstrip().endswith(b"[DONE]")
+            if (chars := self.watch.total_chars - chars) and not self.reading.finish:
+                self.batch_bytes = min(MAX_BATCH_BYTES, len(batch) * BATCH_CHARS // chars)
+        self.stopped = bool(self.trouble or self.reading.error or (self.watch.loop and not self.is_over))
+        return b""
+
+    def close(self) -> bytes:
+        if self._framer.pending.endswith((b"}", b"}\n", b"[DONE]", b"[DONE]\n")):
+            self.feed(b"\n\n")
+        return b""
+
+    @property
+    def is_over(self) -> bool:
+        """The model got out by itself, in the very batch in which its loop was seen."""
+        return bool(self.reading.finish) and not self.reading.capped
+
+    def _assemble(self, batch: bytes) -> None:
+        chars, kept = self.watch.total_chars, 0
+        for event, size in self._parse(batch):
+            kept += size
+            try:
+                self.reply.add(event)
+            except Exception as error:
+                self._fault(error)
+        # Parsed logprobs take several times their size on the wire; of other events only text is kept.
+        kept = 2 * (self.watch.total_chars - chars) if self._joins_runs else 4 * kept
+        if not self.context.lease.keep(kept):
+            self._give_up("too_large")

@@ -1,0 +1,170 @@
+"""What the three readers share: turning an attempt's bytes into events, text and token counts."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gate.dialects import Dialect, Reading, sse
+from gate.dialects.base import Json, Piece
+from gate.dialects.call import Call
+from gate.dialects.runs import Runs
+from gate.recovery.budget import Lease
+from gate.recovery.watch import Watch
+from gate.telemetry import log
+
+CHARS_PER_TOKEN = 4
+"""For estimates, where the engine has reported no count."""
+_MAX_CHARS_PER_SINGLE_TOKEN = 12
+_MIN_RUN = 4
+"""Fewer events than this are cheaper to parse than to learn from."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What stays the same through all attempts of a generation."""
+
+    dialect: Dialect
+    call: Call
+    lease: Lease
+    clock: Callable[[], float]
+    """Seconds since the request arrived."""
+
+
+class Reader:
+    """Takes one reply's bytes and returns those for the client. It raises nothing."""
+
+    stopped = False
+    """Whether the engine's socket should now be closed."""
+    release_at: float | None = None
+    """When `release` is due, by the context's clock."""
+    batch_bytes = 0
+    """How much the kernel may gather before this reader needs to see it."""
+
+    def __init__(self, context: Context, watch: Watch) -> None:
+        self.context = context
+        self.watch = watch
+        self.reading = Reading()
+        self.trouble: str | None = None
+        """Why some of the reply could not be followed."""
+        self.events = 0
+        """Those that carried output. Most carry one token."""
+        self._taken: list[Piece] = []
+        """The text of the event that was read last."""
+        self._framer = sse.Framer()
+        self._pending_bytes = 0
+        self._runs = Runs()
+        self._joins_runs = not context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
+        self._first_output_at: float | None = None
+        self._estimate_at_alarm = 0
+
+    def feed(self, data: bytes) -> bytes:
+        raise NotImplementedError
+
+    def release(self) -> bytes:
+        """Give up what is being held back."""
+        return b""
+
+    def close(self) -> bytes:
+        """No more will come; return what is left for the client."""
+        return b""
+
+    def analyse(self) -> Iterator[None]:
+        """Work that was put off until the client had its reply, in steps of about a millisecond."""
+        return iter(())
+
+    @property
+    def is_counted(self) -> bool:
+        return isinstance(self.reading.output_tokens, int)
+
+    @property
+    def tokens(self) -> int:
+        """Generated so far: the engine's count, or else an estimate."""
+        return self.reading.output_tokens or 0 if self.is_counted else self._estimate()
+
+    def _estimate(self) -> int:
+        chars = self.watch.total_chars
+        if chars <= self.events * _MAX_CHARS_PER_SINGLE_TOKEN:
+            return self.events
+        return -(-chars // CHARS_PER_TOKEN)
+
+    def settle(self) -> None:
+        """Correct the loop's place by the engine's final count."""
+        if (loop := self.watch.loop) and self._estimate_at_alarm:
+            scale = self.tokens / max(1, self._estimate())
+            loop.tokens, loop.onset_tokens = round(loop.tokens * scale), round(loop.onset_tokens * scale)
+
+    def _frame(self, data: bytes) -> bytes:
+        batch = self._framer.feed(data)
+        if growth := len(self._framer.pending) - self._pending_bytes:
+            if self.context.lease.keep(growth):
+                self._pending_bytes += growth
+            else:
+                self._give_up("too_large")
+        return batch
+
+    def _parse(self, batch: bytes) -> Iterator[tuple[Json, int]]:
+        """Read a batch. Yield each event with its size, once the watch has seen it."""
+        run = self._runs.join(batch)
+        events, count = ([run[0]], run[1]) if run else (sse.split(batch), 1)
+        for raw in events:
+            seen = self.events
+            if (event := self._read(raw, count)) is not None:
+                yield event, len(raw)
+            is_output = self.events > seen
+        if len(events) >= _MIN_RUN and is_output and self._joins_runs and not self.reading.finish:
+            self._runs.learn(events[-1])
+
+    def _read(self, raw: bytes, count: int = 1) -> Json | None:
+        """Parse an event that stands for `count` of the engine's, and show the watch its text."""
+        self._taken = []
+        try:
+            event = sse.parse(raw)
+        except ValueError:
+            self._give_up("unreadable")
+            return None
+        if event is None:
+            return None
+        try:
+            self.context.dialect.read(event, self.reading)
+            self._take_output(count)
+        except Exception as error:
+            self._fault(error)
+        return event
+
+    def _take_output(self, count: int) -> None:
+        reading, watch = self.reading, self.watch
+        if reading.prompt_ids:
+            watch.prompt_ids, reading.prompt_ids = array("I", reading.prompt_ids), None
+        if not (reading.pieces or reading.hidden_ids):
+            return
+        self.events += count
+        if self._first_output_at is None:
+            self._first_output_at = self.context.clock()
+        had_loop = watch.loop
+        self._taken, reading.pieces = reading.pieces, self._taken
+        for piece in self._taken:
+            watch.feed(*piece)
+        if reading.hidden_ids:
+            watch.feed_hidden(reading.hidden_ids)
+            reading.hidden_ids = []
+        if watch.loop and not had_loop:
+            self._estimate_at_alarm = 0 if self.is_counted else self._estimate()
+            self._place_loop(self._first_output_at, self.context.clock())
+
+    def _place_loop(self, began: float, now: float) -> None:
+        """Turn the loop's place in characters into tokens and seconds, taking the pace as even."""
+        loop, total = self.watch.loop, max(1, self.watch.total_chars)
+        assert loop
+        caught = self.watch.alarm_chars / total
+        onset = max(0, self.watch.alarm_chars - (loop.at - loop.onset)) / total
+        loop.tokens, loop.onset_tokens = round(self.tokens * caught), round(self.tokens * onset)
+        loop.seconds, loop.onset_seconds = (round(began + (now - began) * at, 3) for at in (caught, onset))
+
+    def _fault(self, error: Exception) -> None:
+        log.fault("reply", error)
+        self._give_up("fault")
+
+    def _give_up(self, trouble: str) -> None:
+        self.trouble = self.trouble or trouble
+        self.reading.pieces.clear()
+        self.watch.go_blind()
