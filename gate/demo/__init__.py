@@ -1,1 +1,1 @@
-"""A scripted stand-in for vLLM, for the demo and the tests. It shares no code with the gate."""
+"""A scripted stand-in for vLLM, for the demo and the tests. It shares no logic with the proxy."""

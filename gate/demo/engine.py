@@ -12,22 +12,13 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gate.demo.apis.completions import Chat, Completions
-from gate.demo.apis.messages import Messages
-from gate.demo.apis.reply import SERVER_ERROR, Json, Reply
-from gate.demo.apis.responses import Responses
+from gate.demo.apis import BY_PATH
+from gate.demo.apis.reply import SERVER_ERROR, Json, Reply, encode, frame
 from gate.demo.generation import Generation
 from gate.demo.request import CONTEXT_TOKENS, MODEL, Flavour, RefusalError, read
 
 MAX_BODY_BYTES = 256 << 20
 MAX_SCRIPT_IDS = 100_000
-
-_APIS: dict[str, type[Reply]] = {
-    "/v1/chat/completions": Chat,
-    "/v1/completions": Completions,
-    "/v1/responses": Responses,
-    "/v1/messages": Messages,
-}
 
 
 class Received(NamedTuple):
@@ -62,7 +53,7 @@ class Engine:
             client_max_size=MAX_BODY_BYTES,
             handler_args={"handler_cancellation": True, "auto_decompress": False},
         )
-        self.app.add_routes(web.post(path, partial(self._generate, api)) for path, api in _APIS.items())
+        self.app.add_routes(web.post(path, partial(self._generate, api)) for path, api in BY_PATH.items())
         self.app.router.add_get("/v1/models", self._models)
         self.app.router.add_get("/health", self._health)
         self.app.router.add_get("/metrics", self._metrics)
@@ -118,7 +109,7 @@ class Engine:
         script = script.attempt(retries)
         if script.status:
             raise RefusalError(script.status, f"The script asked for status {script.status}.")
-        parsed = api is not Completions
+        parsed = api.api != "completions"
         choices = [Generation(i, script.choice(i), request, parsed) for i in range(request.n or 1)]
         return api(request, self.flavour, choices)
 
@@ -159,7 +150,7 @@ class Engine:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
 
         async def send(events: Iterable[Json | str]) -> bool:
-            if data := b"".join(map(_frame, events)):
+            if data := b"".join(map(frame, events)):
                 await response.write(data)
             return bool(data)
 
@@ -176,19 +167,8 @@ class Engine:
         return response
 
 
-def _encode(value: Json) -> bytes:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
-
-
 def _json(value: Json, status: int = 200) -> web.Response:
-    return web.Response(body=_encode(value), status=status, content_type="application/json")
-
-
-def _frame(event: Json | str) -> bytes:
-    if isinstance(event, str):
-        return f"data: {event}\n\n".encode()
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return name.encode() + b"data: " + _encode(event) + b"\n\n"
+    return web.Response(body=encode(value), status=status, content_type="application/json")
 
 
 def _hang_up(http: web.Request) -> None:

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 Fault = Literal["error", "reset", "stall", "abort", "eof"]
 
-_TOKEN = re.compile(r"</?think>|</?tool_call>| ?[A-Za-z]{1,8}| ?[^\s<]|.", re.DOTALL)
+_TOKEN = re.compile(r"</?think>|</?tool_call>| ?[A-Za-z]{1,8}| ?[^\s<]| {2,8}|.", re.DOTALL)
 
 
 class Script(Struct, frozen=True, forbid_unknown_fields=True):

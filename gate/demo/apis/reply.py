@@ -1,5 +1,6 @@
 """What the writers of all four APIs have in common."""
 
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -58,3 +59,14 @@ class Reply(ABC):
 
 def call_id() -> str:
     return f"chatcmpl-tool-{token_hex(8)}"
+
+
+def encode(value: Json) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def frame(event: Json | str) -> bytes:
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return name.encode() + b"data: " + encode(event) + b"\n\n"
