@@ -1,0 +1,144 @@
+"""Measure the gate beside its peers. Tables go to standard output, each run's figures to standard error.
+
+The exit status is 1 if the gate gave a wrong reply or skipped any of its work.
+"""
+
+import argparse
+import asyncio
+import gc
+import resource
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from fnmatch import filter as matching
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from bench.speed import relays, texts
+from bench.speed.engine import Connection, Engine
+from bench.speed.measure import measure, warm_up
+from bench.speed.replies import WrongReplyError
+from bench.speed.report import Report
+from bench.speed.scenarios import GATES, RELAYS, SCENARIOS
+
+PEERS = ("nginx", "vllm-router", "litellm")
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m bench.speed", description=__doc__)
+    add = parser.add_argument
+    add("--scenarios", nargs="+", default=["*"], metavar="GLOB", help=f"of {', '.join(SCENARIOS)}")
+    add("--relays", nargs="+", default=RELAYS, choices=RELAYS, help="shadow and enforce are the gate")
+    add("--rounds", type=int, default=3, help="each figure is the median of so many (default 3)")
+    add("--tokens", type=int, help="the length of replies where CPU for each token is measured")
+    add(
+        "--texts", type=Path, metavar="FILE", help='JSON Lines (or .xz) of {"text"}, instead of Python\'s own'
+    )
+    for peer in PEERS:
+        add(f"--{peer}", dest=peer, default=peer, metavar="PROGRAM", help="if it is not on PATH")
+    args = parser.parse_args()
+    if args.rounds < 1 or (args.tokens is not None and args.tokens < 20):
+        parser.error("it takes at least 1 round and 20 tokens")
+    if unknown := [glob for glob in args.scenarios if not matching(SCENARIOS, glob)]:
+        parser.error(f"no scenario matches {', '.join(unknown)}")
+    try:
+        args.texts = texts.from_file(args.texts) if args.texts else texts.standard()
+    except (OSError, ValueError, KeyError) as error:
+        parser.error(f"cannot use {args.texts}: {error!r}")
+    return args
+
+
+def choose(args):
+    """The scenarios asked for, and nginx's run of the streamed twin of each whole one."""
+    names = {name for glob in args.scenarios for name in matching(SCENARIOS, glob)}
+    twins = {SCENARIOS[name].twin for name in names}
+    for name, scenario in SCENARIOS.items():
+        wanted = scenario.relays if name in names else ["nginx"] if name in twins else []
+        tokens = args.tokens if args.tokens and "token" in scenario.figures else scenario.tokens
+        if chosen := tuple(relay for relay in wanted if relay in args.relays):
+            yield replace(scenario, relays=chosen, tokens=tokens)
+
+
+class Benchmark:
+    def __init__(self, args):
+        self.args = args
+        self.scenarios = list(choose(args))
+        self.engine = Engine()
+        self.relays = {}
+        self.rounds = {}
+        self.problems = {}
+        """What went wrong, by (scenario's name or `all`, relay)."""
+
+    async def run(self):
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(lambda: Connection(self.engine), "127.0.0.1", 0, backlog=2048)
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+            for name in RELAYS:
+                if any(name in scenario.relays for scenario in self.scenarios):
+                    await self._start(name, server.sockets[0].getsockname()[1], Path(folder), running)
+            for number in range(self.args.rounds):
+                for scenario in self.scenarios:
+                    turn = number % len(scenario.relays)
+                    for name in scenario.relays[turn:] + scenario.relays[:turn]:
+                        if name in self.relays and (scenario.name, name) not in self.problems:
+                            await self._round(number, scenario, self.relays[name])
+            await self._audit()
+
+    async def _start(self, name, port, folder, running):
+        program = shutil.which(getattr(self.args, name)) if name in PEERS else sys.executable
+        if not program:
+            self.problems["all", name] = f"skipped: not found; put it on PATH or give --{name}"
+            return
+        relay = running.enter_context(relays.start(name, program, port, folder))
+        try:
+            await relay.ready()
+        except OSError as error:
+            output = (folder / f"{name}.log").read_text(errors="replace")[-500:]
+            self.problems["all", name] = f"skipped: did not start: {error!r}: {output!r}"
+        else:
+            self.relays[name] = relay
+            print(name, "is up", *(f"pid={process.pid}" for process in relay.tree()), file=sys.stderr)
+
+    async def _round(self, number, scenario, relay):
+        key, setup = (scenario.name, relay.name), (scenario, relay, self.engine, self.args.texts)
+        try:
+            if number == 0:
+                await warm_up(*setup)
+            figures = await measure(*setup)
+        except (WrongReplyError, OSError, psutil.Error) as error:
+            self.rounds.pop(key, None)
+            self.problems[key] = summary = f"failed: {error!r}"
+        else:
+            self.rounds.setdefault(key, []).append(figures)
+            summary = " ".join(f"{name}={value:.3g}" for name, value in figures.items())
+        print(f"round {number + 1}", *key, summary, file=sys.stderr)
+
+    async def _audit(self):
+        for name in self.relays.keys() & GATES:
+            relay = self.relays[name]
+            if relay.process.poll() is not None:
+                self.problems["all", name] = "it exited"
+            elif shortcuts := await relay.shortcuts():
+                self.problems["all", name] = f"not every request was watched and healthy: {shortcuts}"
+            elif not self.engine.trace_exports:
+                self.problems["all", name] = "no trace was exported"
+
+
+def main():
+    benchmark = Benchmark(parse_arguments())
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.disable()  # its pauses would count as the relay's delay; it is called between runs
+    uvloop.run(benchmark.run())
+    print(Report(benchmark.scenarios, benchmark.rounds).markdown(), end="\n\n")
+    for (scenario, relay), problem in benchmark.problems.items():
+        print(f"- {relay}, {scenario}: {problem}")
+    return int(any(relay in GATES for _, relay in benchmark.problems))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

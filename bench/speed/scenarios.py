@@ -1,0 +1,70 @@
+"""The loads that the benchmark runs, and the relays that each is run against."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+GATES = ("shadow", "enforce")
+RELAYS = ("direct", "nginx", "vllm-router", "litellm", *GATES)
+
+Figure = Literal["token", "request", "delay", "memory"]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    figures: tuple[Figure, ...]
+    relays: tuple[str, ...] = RELAYS
+    api: str = "chat"
+    stream: bool = True
+    tools: bool = False
+    clients: int = 128
+    requests: int = 1
+    """Sent by each client, one after the other, on one connection."""
+    ramp_seconds: float = 0.5
+    """The clients start evenly over this time."""
+    tokens: int = 150
+    rate: float = 50
+    """Tokens a second in each reply. 0 is no pause."""
+    prompt_bytes: int = 500
+    honour_interval: bool = True
+    """Whether the engine batches tokens when asked for `stream_interval`, as vLLM 0.36 does."""
+    twin: str | None = None
+    """For whole replies, the streamed scenario whose nginx figure is the yardstick."""
+
+
+def _streams():
+    yield Scenario("chat-128", ("token", "delay"))
+    other = Scenario("", ("token",), ("nginx", *GATES))
+    yield replace(other, name="tools-128", tools=True)
+    for api in ("completions", "responses", "messages"):
+        yield replace(other, name=f"{api}-128", api=api)
+    # The detector's long windows fill only after thousands of tokens.
+    yield replace(other, name="chat-long", clients=8, tokens=3000, rate=1000, ramp_seconds=0.05)
+    yield Scenario("chat-1", ("delay",), clients=1, requests=10, tokens=8)
+    relays = ("nginx", "vllm-router", *GATES)
+    yield Scenario("chat-1000", ("memory",), relays, clients=1000, tokens=20, rate=5, ramp_seconds=2)
+
+
+def _whole_replies():
+    for streamed in _streams():
+        if streamed.name.endswith("-128"):
+            name = streamed.name.replace("-128", "-whole")
+            whole = replace(streamed, name=name, figures=("token",), stream=False, twin=streamed.name)
+            yield replace(whole, relays=GATES)
+            if name == "chat-whole":
+                yield replace(
+                    whole, name="chat-whole-no-interval", relays=("enforce",), honour_interval=False
+                )
+
+
+def _requests():
+    for api in ("chat", "completions", "responses", "messages"):
+        relays = RELAYS[1:] if api == "chat" else ("litellm", *GATES)
+        small = Scenario(f"{api}-small", ("request",), relays, api, clients=1, requests=60, tokens=6, rate=0)
+        for scenario in (small, replace(small, name=f"{api}-1mb", requests=10, prompt_bytes=1_000_000)):
+            yield scenario
+            if api == "chat":
+                yield replace(scenario, name=f"{scenario.name}-whole", stream=False)
+
+
+SCENARIOS = {scenario.name: scenario for scenario in (*_streams(), *_whole_replies(), *_requests())}
