@@ -1,0 +1,64 @@
+"""`loop-gate calibrate FILE...`: fit the thresholds to saved outputs or to shadow logs."""
+
+import argparse
+import json
+from contextlib import closing
+
+from gate import config
+from gate.analysis import calibration_view, document, reader
+from gate.analysis.calibration import calibrate
+from gate.analysis.evidence import Evidence
+from gate.analysis.logs import LogReader, is_log
+from gate.analysis.outputs import Layout
+from gate.analysis.sources import sources
+from gate.analysis.terminal import say
+from gate.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    reader.add_arguments(parser, "saved outputs that say how they ended, or shadow logs")
+    add = parser.add_argument
+    add("--finish-field", metavar="PATH", help="where each row has its finish reason, such as stop or length")
+    add("--assume-finished", action="store_true", help="take rows with no finish reason for healthy ones")
+    add("--model", metavar="NAME", help="fit only the models that match this name or glob")
+    add("--json", action="store_true", help="print the figures and the config as one JSON object")
+    document.add_page_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    document.check_page(args.html, args.files)
+    in_force = config.load(args.config) if args.config else config.Config()
+    with closing(Evidence(in_force, args.model)) as evidence:
+        _gather(args, evidence)
+        calibration = calibrate(evidence)
+    settings = calibration_view.settings(calibration, args.model)
+    yaml = calibration_view.as_yaml(settings)
+    blocks = list(
+        calibration_view.describe(calibration, evidence, "given config" if args.config else "defaults")
+    )
+    if args.json:
+        say(json.dumps(calibration_view.as_dict(calibration, evidence) | {"config": settings}))
+    else:
+        # The findings are comments, so that all of the output is a valid config.
+        comments = (f"# {line}".rstrip() for line in document.as_text(blocks).split("\n"))
+        say("\n".join((*comments, yaml)))
+    document.write_page(args.html, "loop-gate calibration", [*blocks, document.Code(yaml)])
+    return 0
+
+
+def _gather(args: argparse.Namespace, evidence: Evidence) -> None:
+    outputs, log = reader.Reader(Layout(args.channel, args.field, args.finish_field)), LogReader()
+    for source in sources(args.files):
+        # Plain text has no finish reason, so it is a log that other lines happen to begin.
+        if is_log(source) or not (args.assume_finished or outputs.is_json(source)):
+            for number, generation in log.read(source):
+                evidence.add_logged(generation, f"{source.name}:{number}")
+        else:
+            for output in outputs.read(source):
+                if output.capped is None and args.assume_finished:
+                    output.capped = False
+                evidence.add_output(output)
+    if outputs.outputs or outputs.textless or outputs.broken:
+        outputs.finish()
+    elif not log.generations:
+        raise UserError("found neither outputs with a finish reason nor the gate's log lines")
