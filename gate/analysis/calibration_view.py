@@ -107,7 +107,7 @@ def describe(calibration: Calibration, evidence: Evidence, baseline: str) -> Ite
 
 def _describe_fit(fit: Fit, calibration: Calibration) -> Iterator[Block]:
     yield Heading(fit.key)
-    yield Paragraph(" ".join(f"Rule `{name}`: {RULES[name].sentence}" for name in fit.rules))
+    yield Quotes([(f"{name}: {RULES[name].sentence}", "") for name in fit.rules])
     yield Scores("Outputs by score", fit.finished, fit.capped, fit.before, fit.after, fit.gap)
     rows = [
         (
@@ -118,8 +118,13 @@ def _describe_fit(fit: Fit, calibration: Calibration) -> Iterator[Block]:
         for name, scores in (("finished", fit.finished), ("hit the cap", fit.capped))
     ]
     yield Table(("peak score", "outputs", *_QUANTILES), rows)
-    gap = f"The gap runs from {_number(fit.gap[0])} to {_number(fit.gap[1])}. " if fit.gap else ""
-    if not gap and fit.decision in ("fits", "raised"):
+    gap = ""
+    if fit.gap:
+        outliers = ", but for a few outliers" * any(
+            fit.gap[0] < s < fit.gap[1] for s in fit.finished + fit.capped
+        )
+        gap = f"The gap runs from {_number(fit.gap[0])} to {_number(fit.gap[1])}{outliers}. "
+    elif fit.decision in ("fits", "raised"):
         gap = "No output at the cap reaches the threshold, so the gap has no upper end. "
     yield Paragraph(
         gap + _DECISIONS[fit.decision].format(before=_number(fit.before), after=_number(fit.after))

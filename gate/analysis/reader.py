@@ -19,6 +19,7 @@ MAX_TEXTLESS_ROWS_NAMED = 10
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TEXT_SUFFIXES = (".txt", ".md")
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*("|\]\s*$)')
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _EVENT_STREAM = re.compile(r"\s*(event: .*\n)?data: ?\{")
 
 
@@ -45,6 +46,10 @@ class Reader:
         self._fields: dict[str, None] = {}
 
     def read(self, source: Source) -> Iterator[Output]:
+        start = source.head[:10_000]
+        if len(_NOT_TEXT.findall(start)) > len(start) / 10:
+            self._skip(source.name, "a binary file, or text that is not UTF-8")
+            return
         for output in self._rows(source) if self.is_json(source) else self._plain(source):
             self.outputs += 1
             yield output
@@ -75,9 +80,6 @@ class Reader:
             yield Output(source.name, source.name, {self._layout.channel: text})
 
     def _rows(self, source: Source) -> Iterator[Output]:
-        if "\0" in source.head[:1000]:
-            self._skip(source.name, "a binary file")
-            return
         rows = Rows(source)
         for line, value in rows:
             # APIs list their rows as {"data": [...]}.
@@ -127,8 +129,6 @@ class Reader:
 
 def _not_plain(source: Source) -> str | None:
     """Why a file that is not JSON is not one output either."""
-    if "\0" in source.head or source.head.count("\ufffd", 0, 1000) > 250:
-        return "a binary file, or text that is not UTF-8"
     if source.suffix in (".csv", ".tsv"):
         return "a table; export it as JSON Lines"
     if _EVENT_STREAM.match(source.head):

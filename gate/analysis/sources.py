@@ -52,7 +52,9 @@ class Source:
         for magic, decompress in _DECOMPRESSORS.items():
             if binary.peek().startswith(magic):
                 binary = io.BufferedReader(_Stream(self.name, decompress(binary), int), _BUFFER_BYTES)
-        text = io.TextIOWrapper(binary, json.detect_encoding(binary.peek()[:4]), errors="replace")
+        encoding = json.detect_encoding(binary.peek()[:4])
+        # A stray byte costs no row, and stays apart from the U+FFFD that models do write.
+        text = io.TextIOWrapper(binary, encoding, "surrogateescape" if "utf-8" in encoding else "replace")
         self.read, self.readline = text.read, text.readline
         self.head = self.read(HEAD_CHARS)
 

@@ -36,13 +36,13 @@ def run(args: argparse.Namespace) -> int:
     blocks = list(
         calibration_view.describe(calibration, evidence, "given config" if args.config else "defaults")
     )
+    document.write_page(args.html, "loop-gate calibration", [*blocks, document.Code(yaml)])
     if args.json:
         say(json.dumps(calibration_view.as_dict(calibration, evidence) | {"config": settings}))
     else:
         # The findings are comments, so that all of the output is a valid config.
         comments = (f"# {line}".rstrip() for line in document.as_text(blocks).split("\n"))
         say("\n".join((*comments, yaml)))
-    document.write_page(args.html, "loop-gate calibration", [*blocks, document.Code(yaml)])
     return 0
 
 

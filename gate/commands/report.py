@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
     if log.broken:
         warn(f"skipped {count(log.broken, 'broken line')}")
     blocks = list(describe(ledger))
+    document.write_page(args.html, "loop-gate report", blocks)
     say(
         json.dumps(ledger.as_dict() | {"broken_lines": log.broken}) if args.json else document.as_text(blocks)
     )
-    document.write_page(args.html, "loop-gate report", blocks)
     return 0

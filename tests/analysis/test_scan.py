@@ -111,7 +111,9 @@ def test_repetition_that_the_logged_request_asks_for_is_no_loop(cli):
     assert [row["loop"] for row in cli("scan", "--json", files={"f": jsonl(rows)}).rows] == [False, True]
 
 
-@pytest.mark.parametrize("text", [LOOP, "[Step 1] " + LOOP, '{"answer": 1}\n' + LOOP])
+@pytest.mark.parametrize(
+    "text", [LOOP, "\0" + LOOP, "\ufffd" * 9000, "[Step 1] " + LOOP, '{"answer": 1}\n' + LOOP], ids=range(5)
+)
 def test_plain_text_is_one_output(cli, text):
     assert verdicts(cli("scan", "--json", files={"f.txt": text})) == [("f.txt", scan(text).at)]
 
@@ -170,6 +172,7 @@ def test_a_truncated_gzip_gives_the_rows_before_the_damage(cli):
         ("f", "", "found no text"),
         ("f", jsonl([{"response": chat("redacted-by-litellm")}]), "LiteLLM redacted it"),
         ("f.parquet", b"PAR1\0\0\0\x15" * 9, "a binary file"),
+        ("f", jsonl([{"text": "Паром уходит в девять"}]).encode("cp1251"), "not UTF-8"),
         ("f.csv", "id,text\n1,hello", "a table"),
         ("f", 'data: {"choices": []}\n\n', "a stream of events"),
         ("f", jsonl([{"loop_gate_sample": 2, "text": "x"}]), "a sample of version 2"),
