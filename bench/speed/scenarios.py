@@ -22,7 +22,7 @@ class Scenario:
     """Sent by each client, one after the other, on one connection."""
     ramp_seconds: float = 0.5
     """The clients start evenly over this time."""
-    tokens: int = 150
+    tokens: int = 120
     rate: float = 50
     """Tokens a second in each reply. 0 is no pause."""
     prompt_bytes: int = 500
@@ -40,16 +40,17 @@ def _streams():
         yield replace(other, name=f"{api}-128", api=api)
     # The detector's long windows fill only after thousands of tokens.
     yield replace(other, name="chat-long", clients=8, tokens=3000, rate=1000, ramp_seconds=0.05)
-    yield Scenario("chat-1", ("delay",), clients=1, requests=10, tokens=8)
-    relays = ("nginx", "vllm-router", *GATES)
-    yield Scenario("chat-1000", ("memory",), relays, clients=1000, tokens=20, rate=5, ramp_seconds=2)
+    yield Scenario("chat-1", ("delay",), clients=1, requests=7, tokens=8)
+    yield Scenario("chat-1000", ("memory",), other.relays, clients=1000, tokens=12, rate=5, ramp_seconds=1.5)
 
 
 def _whole_replies():
     for streamed in _streams():
         if streamed.name.endswith("-128"):
             name = streamed.name.replace("-128", "-whole")
-            whole = replace(streamed, name=name, figures=("token",), stream=False, twin=streamed.name)
+            whole = replace(
+                streamed, name=name, figures=("token",), stream=False, tokens=150, twin=streamed.name
+            )
             yield replace(whole, relays=GATES)
             if name == "chat-whole":
                 yield replace(

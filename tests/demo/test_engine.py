@@ -130,7 +130,7 @@ async def test_closing_the_socket_ends_the_generation(post, engine, script, stre
 
     async def until_running(count):
         async with asyncio.timeout(10):
-            while engine.running != count:  # noqa: ASYNC110
+            while engine.running != count:
                 await asyncio.sleep(0.001)
 
     task = asyncio.create_task(read())
