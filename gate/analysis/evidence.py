@@ -4,13 +4,15 @@ import pickle
 import tempfile
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
-from gate.analysis.judging import judge, judged_as
+from gate.analysis.judging import Judgement, judge, judged_as, thresholds_for
 from gate.analysis.logs import Generation
 from gate.analysis.outputs import Output
+from gate.analysis.workers import judged
 from gate.config import Config
 from gate.detector import RULES
 
@@ -39,7 +41,7 @@ class Evidence:
     """Keeps eight bytes for each score. The texts of the cases wait in a temporary file."""
 
     def __init__(self, config: Config, model: str | None) -> None:
-        self.thresholds = ((model and config.named(model)) or config.default).detect
+        self.thresholds = thresholds_for(config, model) if model else config.default.detect
         self.cases: list[Case] = []
         self.ends: Counter[bool] = Counter()
         """Outputs, by whether they hit the cap."""
@@ -60,11 +62,15 @@ class Evidence:
     def close(self) -> None:
         self._texts.close()
 
-    def add_output(self, output: Output) -> None:
-        sampled = "is a sample, and those hold flagged outputs only" if output.is_sample else None
-        if not self._admits(output.model, output.capped, sampled):
-            return
-        judgement = judge(output, self.thresholds, keep_scoring=True)
+    def add_outputs(self, outputs: Iterable[Output], jobs: int) -> None:
+        sampled = "is a sample, and those hold flagged outputs only"
+        admitted = (o for o in outputs if self._admits(o.model, o.capped, sampled if o.is_sample else None))
+        for output, judgement in judged(
+            admitted, partial(judge, thresholds=self.thresholds, keep_scoring=True), jobs
+        ):
+            self._add_output(output, judgement)
+
+    def _add_output(self, output: Output, judgement: Judgement) -> None:
         peaks = self._note(judgement.peaks, bool(output.capped))
         if self._within(peaks, REACH):
             name = output.where if output.id == output.where else f"{output.where} ({output.id})"
@@ -99,7 +105,7 @@ class Evidence:
     def _admits(self, model: str, capped: bool | None, unfit: str | None) -> bool:
         if self._model and not (model == self._model or fnmatchcase(model.lower(), self._model.lower())):
             unfit = "is from another model"
-        elif (self._config.named(model) or self._config.default).detect != self.thresholds:
+        elif thresholds_for(self._config, model) != self.thresholds:
             unfit = "is from a model with thresholds of its own (see --model)"
         elif capped is None:
             unfit = unfit or _NO_FINISH

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gate.analysis.outputs import Output
+from gate.config import Config
 from gate.detector import Channel, Detector, Thresholds, Verdict
 
 MAX_LAP_CHARS = 200
@@ -49,6 +50,14 @@ def judge(output: Output, thresholds: Thresholds, *, keep_scoring: bool = False)
                 break
         before += len(text)
     return judgement
+
+
+def judge_by_model(config: Config, output: Output) -> Judgement:
+    return judge(output, thresholds_for(config, output.model))
+
+
+def thresholds_for(config: Config, model: str) -> Thresholds:
+    return (config.named(model) or config.default).detect
 
 
 def _finding(output: Output, channel: str, verdict: Verdict, before: int) -> Finding:

@@ -99,7 +99,8 @@ class Layout:
     def _read_texts(self, content: Any, row: Json, layers: list[Json]) -> list[Output]:
         texts = content if isinstance(content, list) else [content]
         if not (texts and all(isinstance(text, str) for text in texts)):
-            raise NoTextError("the request failed" if row.get("error") or row.get("error_str") else "")
+            failed = any(layer.get("error") or layer.get("error_str") for layer in layers)
+            raise NoTextError("the request failed" if failed else "")
         capped = _capped(_first([row], _FINISH_FIELDS, str))
         if (version := row.get("loop_gate_sample")) is not None:
             if version != samples.FORMAT_VERSION:
@@ -131,7 +132,9 @@ def _layers(row: Json) -> Iterator[Json]:
 
 def _content(layers: list[Json]) -> Any:
     """The reply, or else the text. LiteLLM may log a reply as a string."""
-    return layers[-1] if _api(layers[-1]) else _first(layers, ("text", "response"), str | list)
+    if _api(layers[-1]):
+        return layers[-1]
+    return _first(layers, ("text",) if layers[-1].get("error") else ("text", "response"), str | list)
 
 
 def _unquoted(value: Any) -> Any:

@@ -11,6 +11,7 @@ from gate.analysis.outputs import Layout, NoTextError, Output
 from gate.analysis.rows import MAX_ROW_CHARS, Rows
 from gate.analysis.sources import Source
 from gate.analysis.terminal import count, plain, warn
+from gate.analysis.workers import DEFAULT_JOBS
 from gate.errors import UserError
 
 MAX_FIELDS_NAMED = 40
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser, files_help: str) -> None:
         help="how to judge text that is not part of an API's reply (default: reasoning)",
     )
     add("--field", metavar="PATH", help="where each row has its text or reply, such as result.outputs.0.text")
+    add("--jobs", type=int, default=DEFAULT_JOBS, metavar="N", help="processes to use on a large input")
 
 
 class Reader:

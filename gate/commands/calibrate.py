@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from contextlib import closing
 
 from gate import config
@@ -9,7 +10,7 @@ from gate.analysis import calibration_view, document, reader
 from gate.analysis.calibration import calibrate
 from gate.analysis.evidence import Evidence
 from gate.analysis.logs import LogReader, is_log
-from gate.analysis.outputs import Layout
+from gate.analysis.outputs import Layout, Output
 from gate.analysis.sources import sources
 from gate.analysis.terminal import say
 from gate.errors import UserError
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     document.check_page(args.html, args.files)
     in_force = config.load(args.config) if args.config else config.Config()
     with closing(Evidence(in_force, args.model)) as evidence:
-        _gather(args, evidence)
+        evidence.add_outputs(_read(args, evidence), args.jobs)
         calibration = calibrate(evidence)
     settings = calibration_view.settings(calibration, args.model)
     yaml = calibration_view.as_yaml(settings)
@@ -46,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _gather(args: argparse.Namespace, evidence: Evidence) -> None:
+def _read(args: argparse.Namespace, evidence: Evidence) -> Iterator[Output]:
+    """Yield the outputs, which have yet to be scored. Log lines go straight into the evidence."""
     outputs, log = reader.Reader(Layout(args.channel, args.field, args.finish_field)), LogReader()
     for source in sources(args.files):
         # Plain text has no finish reason, so it is a log that other lines happen to begin.
@@ -57,7 +59,7 @@ def _gather(args: argparse.Namespace, evidence: Evidence) -> None:
             for output in outputs.read(source):
                 if output.capped is None and args.assume_finished:
                     output.capped = False
-                evidence.add_output(output)
+                yield output
     if outputs.outputs or outputs.textless or outputs.broken:
         outputs.finish()
     elif not log.generations:

@@ -4,13 +4,15 @@ import argparse
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from gate import config
 from gate.analysis import reader
-from gate.analysis.judging import Finding, judge
+from gate.analysis.judging import Finding, judge_by_model
 from gate.analysis.outputs import Layout, Output
 from gate.analysis.sources import sources
 from gate.analysis.terminal import count, percent, plain, say
+from gate.analysis.workers import judged
 from gate.detector import RULES
 
 _ENDS = {True: ", hit the cap", False: ", finished by itself", None: ""}
@@ -25,14 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = config.load(args.config) if args.config else config.Config()
     outputs, summary = reader.Reader(Layout(args.channel, args.field), args.format), _Summary()
-    for source in sources(args.files):
-        for output in outputs.read(source):
-            finding = judge(output, (settings.named(output.model) or settings.default).detect).finding
-            summary.add(output, finding)
-            if args.json:
-                say(_as_json(output, finding))
-            elif finding:
-                say(_as_text(output, finding))
+    everything = (output for source in sources(args.files) for output in outputs.read(source))
+    for output, judgement in judged(everything, partial(judge_by_model, settings), args.jobs):
+        finding = judgement.finding
+        summary.add(output, finding)
+        if args.json:
+            say(_as_json(output, finding))
+        elif finding:
+            say(_as_text(output, finding))
     outputs.finish()
     if not args.json:
         say(str(summary))

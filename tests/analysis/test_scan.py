@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from gate.analysis import workers
 from gate.config import Samples
 from gate.detector import scan
 from gate.samples import SampleStore
@@ -52,6 +53,16 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(cli, name):
     result = cli("scan", "--json", files={name: SAVED_AS[name]})
 
     assert verdicts(result) == [("a", None), (7, scan(LOOP).at)]
+
+
+def test_several_processes_give_the_same_lines_in_the_same_order(cli, monkeypatch):
+    monkeypatch.setattr(workers, "START_AFTER_CHARS", 0)
+    asked = [{"role": "user", "content": LAP * 150}]
+    rows = [{"messages": asked[: n % 2], "response": chat(LAP * (n * 37 % 300))} for n in range(150)]
+    one, two = (cli("scan", "--json", "--jobs", jobs, files={"f": jsonl(rows)}).rows for jobs in "12")
+
+    assert one == two
+    assert {row["loop"] for row in two} == {True, False}
 
 
 def test_gzipped_standard_input_is_read():
@@ -112,7 +123,9 @@ def test_repetition_that_the_logged_request_asks_for_is_no_loop(cli):
 
 
 @pytest.mark.parametrize(
-    "text", [LOOP, "\0" + LOOP, "\ufffd" * 9000, "[Step 1] " + LOOP, '{"answer": 1}\n' + LOOP], ids=range(5)
+    "text",
+    [LOOP, HEALTHY + "\0" + LOOP, "\ufffd" * 9000, "[Step 1] " + LOOP, '{"answer": 1}\n' + LOOP],
+    ids=range(5),
 )
 def test_plain_text_is_one_output(cli, text):
     assert verdicts(cli("scan", "--json", files={"f.txt": text})) == [("f.txt", scan(text).at)]
@@ -173,6 +186,7 @@ def test_a_truncated_gzip_gives_the_rows_before_the_damage(cli):
         ("f", jsonl([{"response": chat("redacted-by-litellm")}]), "LiteLLM redacted it"),
         ("f.parquet", b"PAR1\0\0\0\x15" * 9, "a binary file"),
         ("f", jsonl([{"text": "Паром уходит в девять"}]).encode("cp1251"), "not UTF-8"),
+        ("f", jsonl([{"response": json.dumps({"error": {"code": 400}})}]), "the request failed"),
         ("f.csv", "id,text\n1,hello", "a table"),
         ("f", 'data: {"choices": []}\n\n', "a stream of events"),
         ("f", jsonl([{"loop_gate_sample": 2, "text": "x"}]), "a sample of version 2"),
