@@ -68,7 +68,9 @@ class Report:
             }
         litellm = values.get("litellm")
         aim = values.get("nginx", float("-inf")) / (litellm or 1)
-        return f"{scenario.name}, {_DELAYS[figure]}", values, _ratios(values, litellm, must=0.1, aim=aim)
+        # The tail has no target, and the gate's includes 25 times the usual number of trace exports.
+        verdicts = {} if figure == "between_p99" else _ratios(values, litellm, must=0.1, aim=aim)
+        return f"{scenario.name}, {_DELAYS[figure]}", values, verdicts
 
     def _memory(self, scenario):
         values = self._values(scenario.name, "memory", 1 / _MIB)

@@ -62,7 +62,7 @@ def _requests():
     for api in ("chat", "completions", "responses", "messages"):
         relays = RELAYS[1:] if api == "chat" else ("litellm", *GATES)
         small = Scenario(f"{api}-small", ("request",), relays, api, clients=1, requests=60, tokens=6, rate=0)
-        for scenario in (small, replace(small, name=f"{api}-1mb", requests=10, prompt_bytes=1_000_000)):
+        for scenario in (small, replace(small, name=f"{api}-1mb", requests=25, prompt_bytes=1_000_000)):
             yield scenario
             if api == "chat":
                 yield replace(scenario, name=f"{scenario.name}-whole", stream=False)
