@@ -35,6 +35,7 @@ class Generation(Struct, gc=False, kw_only=True):
     timestamp: datetime
     trace_id: str | None = None
     model: str = ""
+    reason: str | None = None
     ended: str = ""
     seconds: Amount = 0
     attempts: Annotated[int, Meta(ge=0, le=1_000)] = 1

@@ -19,6 +19,8 @@ def describe(ledger: Ledger) -> Iterator[Block]:
         f"Loops: {total.loops:,}{_listed(ledger.rules)}, {percent(total.loops, total.requests)} of requests."
     )
     yield from map(Paragraph, _findings(total))
+    if lowered := ledger.reasons.total():
+        yield Paragraph(f"Given less than the configured mode: {lowered:,}{_listed(ledger.reasons)}.")
     if recovery := ledger.recovery():
         yield Heading("Recovery by attempt")
         rows = [

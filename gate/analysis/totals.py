@@ -79,6 +79,7 @@ class Ledger:
     models: defaultdict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     minutes: defaultdict[int, Totals] = field(default_factory=lambda: defaultdict(Totals))
     modes: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
     rules: Counter[str] = field(default_factory=Counter)
     last_attempts: Counter[int] = field(default_factory=Counter)
     """The requests with a cut attempt, by the number of attempts that they got."""
@@ -89,6 +90,8 @@ class Ledger:
         self.models[line.model if has_room else "other"].add(line)
         self.minutes[int(line.timestamp.timestamp()) // 60].add(line)
         self.modes[line.mode] += 1
+        if line.reason:
+            self.reasons[line.reason] += 1
         if line.loops:
             self.rules[line.loops[0].rule] += 1
             if line.outcome != "would_have_cut":
@@ -137,6 +140,7 @@ class Ledger:
             "start": start.isoformat(),
             "end": end.isoformat(),
             "modes": self.modes,
+            "reasons": self.reasons,
             "rules": self.rules,
             "recovery": self.recovery(),
             "models": {name: totals.as_dict() for name, totals in sorted(self.models.items())},

@@ -48,6 +48,10 @@ def test_figures_are_split_by_model_and_by_time(cli):
     ]
 
 
+def test_requests_that_got_less_than_the_configured_mode_are_counted_by_reason(cli):
+    assert report(cli, log_line() + log_line(reason="many_choices") * 2)["reasons"] == {"many_choices": 2}
+
+
 def test_an_enforce_log_gives_recovery_by_attempt(cli):
     figures = report(cli, "".join(ENFORCE))
 
