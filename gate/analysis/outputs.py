@@ -108,10 +108,10 @@ class Layout:
                     f"a sample of version {version}; this loop-gate reads {samples.FORMAT_VERSION}"
                 )
             by_channel = {_first([row], ("channel",), str) or self.channel: texts[0]}
-            skipped = max(0, _first([row], ("skipped_chars",), int) or 0)
+            skipped = _count(row.get("skipped_chars")) or 0
             return [Output(None, "", by_channel, capped=capped, is_sample=True, skipped_chars=skipped)]
         request = _request(DIALECTS["/v1/completions" if "prompt" in row else "/v1/chat/completions"], layers)
-        tokens = _tokens(_first([row], _TOKEN_FIELDS, int)) if len(texts) == 1 else None
+        tokens = _count(_first([row], _TOKEN_FIELDS, int)) if len(texts) == 1 else None
         return [
             Output(None, "", {self.channel: text}, capped=capped, counted_tokens=tokens, request=request)
             for text in texts
@@ -168,8 +168,8 @@ def _capped(finish: Any) -> bool | None:
     return _ENDS.get(str(finish).strip().lower())
 
 
-def _tokens(count: Any) -> int | None:
-    return count if isinstance(count, int) and 0 < count < 1 << 40 else None
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 < value < 1 << 40 else None
 
 
 def _api(body: Any) -> Dialect | None:
@@ -220,7 +220,7 @@ def _read_reply(dialect: Dialect, body: Json, layers: list[Json]) -> list[Output
             found.append(Output(None, "", texts, capped=capped, request=request))
     except (AttributeError, KeyError, TypeError):
         raise ValueError(f"not a well-formed reply of the {dialect.name} API") from None
-    if (tokens := _tokens(reading.output_tokens)) and (chars := sum(output.chars for output in found)):
+    if (tokens := _count(reading.output_tokens)) and (chars := sum(output.chars for output in found)):
         for output in found:
             output.counted_tokens = tokens * output.chars / chars
     return found

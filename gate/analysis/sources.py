@@ -7,7 +7,7 @@ import lzma
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,12 @@ def sources(paths: Sequence[Path]) -> Iterator[Source]:
         raise UserError("name a file, or pipe one in")
     with progress(None if STDIN in files else sum(sizes)) as bar:
         for path in files:
-            with _open(path) as file:
+            try:
+                opened: Any = nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
+            except OSError as error:  # such as a sample that has just expired
+                warn(f"{path}: skipped: {error.strerror}")
+                continue
+            with opened as file:
                 yield Source(path, file, bar.update)
 
 
@@ -90,10 +95,3 @@ def _files(path: Path) -> list[Path]:
         return [path]
     visible = (p for p in path.rglob("*") if not any(x.startswith(".") for x in p.relative_to(path).parts))
     return sorted(file for file in visible if file.is_file())
-
-
-def _open(path: Path) -> AbstractContextManager[Any]:
-    try:
-        return nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
