@@ -87,7 +87,7 @@ def _add_gate(spec: dict[str, Any], engine: Engine, options: Options, warn: Call
 
     ipv6 = ":" in engine.host
     gate = sidecar.container(
-        host=ANY_IPV6 if engine.host == ANY_IPV6 else ANY_IPV4,
+        host="" if engine.host == ANY_IPV6 else ANY_IPV4,  # empty is both; to asyncio, :: is IPv6 alone
         port=port,
         upstream=f"http://{'[::1]' if ipv6 else '127.0.0.1'}:{engine_port}",
         admin_port=admin_port,
