@@ -1,8 +1,9 @@
 """The operator's settings, as a validated, immutable snapshot. `docs/configuration.md` explains each."""
 
 import hashlib
-import re
+import reprlib
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,6 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from gate.detector import Thresholds
 from gate.errors import UserError
@@ -117,45 +117,52 @@ def parse(source: bytes) -> Config:
         raise ConfigError("bad config: the file is larger than 1 MiB")
     try:
         document = YAML(typ="safe", pure=True).load(source)
-        settings = _mapping({} if document is None else document, "the file")
-        by_model = [settings.pop(key) for key in list(settings) if key.lower() == "models"]
-        if len(by_model) > 1:
-            raise ConfigError("bad config: models: is set twice")
-        overrides = _mapping(by_model[0] or {}, "models") if by_model else {}
-        base = _tidy(settings, "")
-        default, models = _policy(base, ""), {}
-        for name, override in overrides.items():
-            where = f"models.{name}"
-            override = _mapping({} if override is None else override, where)
-            models[name] = _policy(_merge(base, _tidy(override, where)), where)
-    except (YAMLError, RecursionError, ValueError) as error:
+    except Exception as error:  # odd tags raise all sorts
         raise ConfigError(f"bad config: not valid YAML: {' '.join(str(error).split())}") from None
+    base = _tidy(document, Policy(), "", also=("models",))
+    overrides = _mapping(base.pop("models", None), "models")
+    default, models = _policy(base, ""), {}
+    for name, override in overrides.items():
+        where = f"models.{name}"
+        models[name] = _policy(_merge(base, _tidy(override, default, where)), where)
     return Config(default, models)
 
 
 def _mapping(value: object, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ConfigError(f"bad config: {where}: expected `key: value` lines")
-    return {str(key): item for key, item in value.items()}
+    if not isinstance(value, dict | None):
+        raise ConfigError(f"bad config: {where or 'the file'}: expected `key: value` lines")
+    return {str(key): item for key, item in (value or {}).items()}
 
 
-def _tidy(value: Any, where: str) -> Any:
-    """Lower the case of keys and of the mode, and drop keys that have no value."""
-    if isinstance(value, list):
-        return [_tidy(item, where) for item in value]
-    if not isinstance(value, dict):
-        return value
-    tidy: dict[str, Any] = {}
-    for key, item in value.items():
-        key = str(key).lower()
+def _tidy(section: object, defaults: Struct, where: str, also: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Check a section's keys, lower the case of keys and names, and drop keys that have no value."""
+    known, tidy = (*defaults.__struct_fields__, *also), {}
+    for key, value in _mapping(section, where).items():
+        key = key.lower()
+        here, default = _join(where, key), getattr(defaults, key, None)
+        if key not in known:
+            guess = "".join(f"; did you mean {match}?" for match in get_close_matches(key, known, 1))
+            raise ConfigError(f"bad config: {here}: unknown key{guess}")
         if key in tidy:
-            raise ConfigError(f"bad config: {_join(where, key)}: is set twice")
-        if key == "mode" and item is not None:
-            # Tools that speak YAML 1.1 rewrite `off` as false.
-            tidy[key] = "off" if item is False else str(item).strip().lower()
-        elif item is not None:
-            tidy[key] = _tidy(item, _join(where, key))
-    return tidy
+            raise ConfigError(f"bad config: {here}: is set twice")
+        if isinstance(default, Struct):
+            value = _tidy(value, default, here)
+        elif key == "ladder" and isinstance(value, list):
+            value = [_tidy(rung, Rung(), f"{here}[{number}]") for number, rung in enumerate(value)]
+        elif key == "rules" and isinstance(value, list):
+            value = [name.lower() if isinstance(name, str) else name for name in value]
+        elif key == "mode" and value is not None:
+            value = _mode(value, here)
+        tidy[key] = value
+    return {key: value for key, value in tidy.items() if value is not None}
+
+
+def _mode(value: object, where: str) -> str:
+    if value is False:  # tools that speak YAML 1.1 rewrite `off` so
+        return "off"
+    if isinstance(value, str) and value.strip().lower() in MODES:
+        return value.strip().lower()
+    raise ConfigError(f"bad config: {where}: expected one of {', '.join(MODES)}, not {reprlib.repr(value)}")
 
 
 def _merge(base: Any, override: Any) -> Any:
@@ -169,12 +176,7 @@ def _policy(settings: dict[str, Any], where: str) -> Policy:
         return msgspec.convert(settings, Policy, strict=False)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
-        key = _join(where, path.strip(".`"))
-        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-            key, problem = _join(key, unknown[1]), "unknown key"
-        elif path == ".mode`":
-            problem = f"expected one of {', '.join(MODES)}, not {settings['mode']!r}"
-        raise ConfigError(f"bad config: {key}: {problem}") from None
+        raise ConfigError(f"bad config: {_join(where, path.strip('.`'))}: {problem}") from None
 
 
 def _join(*keys: str) -> str:

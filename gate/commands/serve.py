@@ -25,11 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--upstream", required=True, metavar="URL", help="the engine, such as http://127.0.0.1:8001")
     add("--host", default="127.0.0.1", help="the address of both ports (default: %(default)s)")
-    add("--port", type=int, default=8000, help="for clients (default: %(default)s)")
-    add("--admin-port", type=int, default=9901, help="for health, metrics and config (default: %(default)s)")
+    add("--port", type=port, default=8000, help="for clients (default: %(default)s)")
+    add("--admin-port", type=port, default=9901, help="for health, metrics and config (default: %(default)s)")
     add("--config", type=Path, metavar="FILE", help="YAML, reloaded when it changes (default: shadow mode)")
     add("--engine", type=str.lower, choices=ENGINE_KINDS, help="what the upstream is (default: ask it)")
     add("--fail-open", action="store_true", help="serve even if the config is missing or bad at start-up")
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) < 1 << 16:
+        raise ValueError(text)
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -86,7 +86,8 @@ class ChatReply(Reply):
     def _whole_text(self, message: Json, calls: list[Json]) -> Json:
         message = {"role": "assistant", "content": None} | message
         content = message["content"] or ""
-        has_reasoning = any(map(message.get, _REASONING))
+        counts = (self._top.get("usage") or {}).get("completion_tokens_details") or {}
+        has_reasoning = any(map(message.get, _REASONING)) or counts.get("reasoning_tokens")
         if calls and not content.strip():
             is_forced = self.call.get("tool_choice") not in (None, "auto")
             content = "" if is_forced or self.call.engine == "llama.cpp" else None

@@ -58,7 +58,7 @@ class Responses(Dialect):
         return ("temperature", *known.get(call.engine, ()))
 
     def obstacle(self, call: Call) -> str | None:
-        tools = call.get("tools") or ()
+        tools = (call.get("tools") if call.is_list("tools") else None) or ()
         if call.uses("background", "conversation") or any(
             not isinstance(tool, dict) or tool.get("type") not in _CLIENT_SIDE_TOOLS for tool in tools
         ):

@@ -88,8 +88,6 @@ class Exchange:
         plan = self._plan
         record.model, record.stream, record.mode = plan.model, call.stream, plan.mode
         record.reason, record.watched = record.reason or plan.reason, record.watched and plan.mode != "off"
-        if self._services.tracer:
-            self._trace = Trace(self._services.tracer, self._request.headers, record, self._arrived_ns)
         # The clock must not refer to this object: a cycle would keep the body in memory until a collection.
         arrived = self._arrived
         return Generation(
@@ -168,8 +166,14 @@ class Exchange:
             headers[hdrs.CONNECTION] = "close"
         if len(attempts) > 1 and "X-Override-Rid" in headers:  # SGLang refuses an id that it just aborted
             headers["X-Override-Rid"] += f"-{len(attempts) - 1}"
-        if self._trace:
-            headers["traceparent"] = self._trace.attempt(attempts[-1].started)
+        if tracer := self._services.tracer:
+            try:
+                self._trace = self._trace or Trace(
+                    tracer, self._request.headers, self._record, self._arrived_ns
+                )
+                headers["traceparent"] = self._trace.attempt(attempts[-1].started)
+            except Exception as error:
+                log.fault("telemetry", error)
         return headers
 
     async def settle(self) -> None:

@@ -81,7 +81,7 @@ async def _listen(
     site = web.TCPSite(runner, host, port, backlog=BACKLOG)
     try:
         await site.start()
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise UserError(f"cannot listen on {host}:{port}: {error}") from None
     return site
 

@@ -1,0 +1,90 @@
+"""The event parser, and the joining of runs."""
+
+import json
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gate.dialects import sse
+from gate.dialects.runs import Runs
+from gate.proxy.pump import _unchunk
+
+objects = st.dictionaries(st.text(max_size=5), st.text() | st.none(), max_size=3)
+
+
+def cut_at(data, points):
+    edges = sorted({0, len(data), *(point % (len(data) + 1) for point in points)})
+    return [data[start:end] for start, end in pairwise(edges)]
+
+
+@st.composite
+def spelled(draw, value):
+    """An event in any of the spellings that the standard allows."""
+    text = json.dumps(value, ensure_ascii=False, indent=draw(st.sampled_from([None, 1])))
+    lines = [draw(st.sampled_from(["data: ", "data:"])) + line for line in text.split("\n")]
+    before, after = (
+        draw(st.lists(st.sampled_from(["event: x", ": data: {", "id: 1"]), max_size=1)) for _ in "ab"
+    )
+    line_end = draw(st.sampled_from(["\n", "\r\n"]))
+    return (line_end.join([*before, *lines, *after]) + line_end * 2).encode()
+
+
+@given(st.data(), st.lists(objects, max_size=5), st.lists(st.integers(0, 1000)))
+def test_any_spelling_and_any_split_give_the_same_events(data, values, points):
+    stream, framer = b"".join(data.draw(spelled(value)) for value in values), sse.Framer()
+
+    events = [event for part in cut_at(stream, points) for event in sse.split(framer.feed(part))]
+
+    assert list(map(sse.parse, events)) == values
+    assert b"".join(events) == stream
+
+
+@given(
+    st.lists(st.sampled_from([b"data:", b" ", b"{", b"}", b"\n", b"\r", b"\xff", b"[DONE]", b"1"])),
+    st.lists(st.integers(0, 99)),
+)
+def test_garbage_loses_no_byte_and_raises_only_value_errors(parts, points):
+    stream, framer = b"".join(parts), sse.Framer()
+
+    events = [event for part in cut_at(stream, points) for event in sse.split(framer.feed(part))]
+
+    assert b"".join(events) + framer.flush() == stream
+    for event in events:
+        try:
+            assert isinstance(sse.parse(event), dict | None)
+        except ValueError:
+            assert b"data:" in event
+
+
+def chunk(key, text, count=1):
+    body = {
+        "id": "c-1",
+        "choices": [{"index": 0, "delta": {key: text}}],
+        "usage": {"completion_tokens": count},
+    }
+    return b"data: %b\n\n" % json.dumps(body, separators=(",", ":")).encode()
+
+
+@given(st.lists(st.tuples(st.sampled_from(["content", "content", "reasoning"]), st.text()), min_size=1))
+def test_a_run_is_joined_only_if_all_its_events_are_alike(deltas):
+    runs = Runs()
+    runs.learn(chunk("content", 'say "content":"x"'))
+
+    joined = runs.join(b"".join(chunk(key, text, count) for count, (key, text) in enumerate(deltas, 1)))
+
+    if all(key == "content" for key, _ in deltas):
+        assert joined == (chunk("content", "".join(text for _, text in deltas), len(deltas)), len(deltas))
+    else:
+        assert joined is None
+
+
+@given(st.lists(st.binary(min_size=1, max_size=40), min_size=1), st.integers(1, 60))
+def test_only_whole_http_chunks_skip_the_http_parser(chunks, lost):
+    framed = [b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks]
+    raw = b"".join(framed)
+    whole_prefixes = {b"".join(framed[:n]): b"".join(chunks[:n]) for n in range(len(chunks) + 1)}
+
+    assert _unchunk(raw) == (None if any(b"\r\n" in chunk for chunk in chunks) else b"".join(chunks))
+    assert _unchunk(raw[:-lost]) in (None, whole_prefixes.get(raw[:-lost]))
+    assert _unchunk(raw + b"0\r\n\r\n") is None

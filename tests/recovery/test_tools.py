@@ -1,0 +1,105 @@
+"""Loops in and around tool calls."""
+
+import json
+
+import pytest
+
+from tests.rig import CHAT, CUT, LAP, MESSAGES, RESPONSES, THOUGHT, TOOLS, attempts, call
+
+OSLO = call('{"city": "Oslo"}')
+GOOD = {"text": THOUGHT + OSLO}
+OPEN = THOUGHT + '<tool_call>\n{"name": "weather", "arguments": {"city": '
+VISIBLE = {
+    "in arguments": {"text": OPEN + '"', "loop": "Oslo "},
+    "a flood": {"text": THOUGHT, "loop": OSLO + "\n"},
+}
+SILENT = {
+    "white space": {"text": OPEN, "loop": "\n"},
+    "in the name": {"text": THOUGHT + '<tool_call>\n{"name": "', "loop": "weather_"},
+    "after a call": {"text": THOUGHT + OSLO, "loop": LAP},
+}
+
+
+def inputs(path, body):
+    """The arguments of a whole reply's calls."""
+    if path == MESSAGES:
+        return [block["input"] for block in body["content"] if block["type"] == "tool_use"]
+    if path == RESPONSES:
+        return [json.loads(item["arguments"]) for item in body["output"] if item["type"] == "function_call"]
+    return [
+        json.loads(c["function"]["arguments"]) for c in body["choices"][0]["message"].get("tool_calls", ())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "loop"), [(path, loop) for path in TOOLS for loop in VISIBLE] + [(CHAT, loop) for loop in SILENT]
+)
+async def test_a_whole_reply_recovers_or_holds_no_unfinished_call(start, path, loop):
+    gate, script = await start(), (VISIBLE | SILENT)[loop]
+
+    recovered = await gate.ask(attempts(script, GOOD), path, tools=TOOLS[path])
+    cut = await gate.ask(attempts(script), path, tools=TOOLS[path])
+
+    assert (recovered.mark, inputs(path, recovered.json)) == (("recovered", 2), [{"city": "Oslo"}])
+    assert cut.mark == ("cut", 3)
+    assert inputs(path, cut.json) == [{"city": "Oslo"}] * (loop in ("a flood", "after a call"))
+
+
+@pytest.mark.parametrize("path", TOOLS)
+@pytest.mark.parametrize("loop", VISIBLE)
+async def test_a_streamed_call_that_loops_is_cut_and_not_presented_as_finished(start, path, loop):
+    gate = await start()
+
+    answer = await gate.ask(attempts(VISIBLE[loop], GOOD), path, tools=TOOLS[path], stream=True)
+
+    assert answer.mark == ("cut", 1)
+    assert answer.body.count(b'"weather"') < 60
+    if path == CHAT:
+        assert answer.finish == CUT
+    elif path == MESSAGES:
+        assert answer.events[-2]["delta"]["stop_reason"] == "max_tokens"
+    else:
+        calls = [item for item in answer.events[-1]["response"]["output"] if item["type"] == "function_call"]
+        assert all(json.loads(item["arguments"]) for item in calls if item["status"] == "completed")
+
+
+async def test_a_silent_loop_before_any_call_is_retried_in_the_stream_with_no_trace_of_token_ids(start):
+    gate = await start()
+
+    answer = await gate.ask(attempts(SILENT["in the name"], GOOD), tools=TOOLS[CHAT], stream=True)
+
+    assert (answer.mark, answer.finish[0]) == (("recovered", 2), "tool_calls")
+    assert all(choice["delta"] or choice["finish_reason"] for choice in answer.choices)
+    assert b'token_ids":[' not in answer.body
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", TOOLS)
+async def test_forty_different_calls_and_a_repetitive_file_pass(start, path, stream):
+    gate = await start()
+    calls = [call(json.dumps({"city": f"Harbour town {n}", "units": "metric"})) for n in range(40)]
+    calls.append(call(json.dumps({"file": "0,0,0,0,0,0\n" * 120})))
+
+    answer = await gate.ask({"text": THOUGHT + "\n".join(calls)}, path, tools=TOOLS[path], stream=stream)
+
+    assert (answer.mark, (await gate.logged())["outcome"]) == (None, "healthy")
+
+
+@pytest.mark.parametrize("path", TOOLS)
+async def test_a_call_that_does_not_parse_is_left_to_the_engine(start, path):
+    gate = await start()
+
+    answer = await gate.ask({"text": THOUGHT + call('{"city": Oslo}')}, path, tools=TOOLS[path])
+
+    assert inputs(path, answer.json) == []
+    assert b"<tool_call>" in answer.body
+    assert [bool(body.get("stream")) for body in gate.sent] == [True, False]
+
+
+@pytest.mark.parametrize("path", TOOLS)
+async def test_a_call_that_the_token_limit_cut_is_dropped(start, path):
+    gate, limit = await start(), "max_output_tokens" if path == RESPONSES else "max_tokens"
+
+    answer = await gate.ask(VISIBLE["in arguments"], path, tools=TOOLS[path], **{limit: 60})
+
+    assert (answer.mark, inputs(path, answer.json), len(gate.sent)) == (None, [], 1)
