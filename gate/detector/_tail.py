@@ -39,7 +39,7 @@ class Tail:
             return True
         self.period = self.matched = 0
         twin = data.rfind(data[-PROBE:], -reach, -1)
-        if twin >= 0:
+        if twin >= 0 and data:
             self._choose_period(len(data) - PROBE - twin, reach)
         return False
 
