@@ -14,6 +14,8 @@ from tree_sitter import Language, Node, Parser, Query, QueryCursor
 _BASH = Language(tree_sitter_bash.language())
 _PARTS = Query(_BASH, "(command) @command (variable_assignment) @assignment")
 _SHELL = re.compile(r"(.*/)?(ba|da|a|z|k)?sh")
+_PROGRAM = re.compile(r".*/.*|vllm|sglang|python[\d.]*|env|nohup|numactl|taskset|uv")
+"""Any other name may be a keyword or a function of the shell, which `exec` cannot run."""
 _VARIABLE = re.compile(
     r"\$(?:\((?P<k8s>\w+)\)|\{(?P<braced>\w+|@)(?::?-(?P<default>[^}]*))?\}|(?P<bare>\w+|@))"
 )
@@ -82,9 +84,10 @@ class CommandLine:
         handled = command.words and command.words[0].text == "exec"
         if not self.is_script or handled or any(other.words[0].text == "trap" for other in self.commands):
             return True
-        if command.is_last:
-            self._edits.append((command.words[0].start, command.words[0].start, ["exec", ""]))
-        return command.is_last
+        first = command.words[0]
+        if can_exec := command.is_last and bool(_PROGRAM.fullmatch(first.text)):
+            self._edits.append((first.start, first.start, ["exec", ""]))
+        return can_exec
 
     def save(self) -> None:
         edits = sorted(self._edits, reverse=True)

@@ -22,6 +22,7 @@ _DEFAULTS = {"vllm": ("0.0.0.0", 8000), "sglang": ("127.0.0.1", 30000)}
 _NOT_AN_ENGINE = re.compile(r"router|gateway|proxy|operator|controller|exporter|bench|sidecar|client")
 _ACCELERATOR = re.compile(r"gpu|/mig-|tpu|gaudi|neuron", re.IGNORECASE)
 _NOT_PLAIN_HTTP = ("--ssl-certfile", "--ssl-keyfile", "--grpc", "--grpc-mode", "--uds")
+_FLAGS_VARIABLE = re.compile(r"\$[({]?\w*(ARG|OPT|FLAG|PARAM|\[@\])", re.IGNORECASE)
 _NOT_A_LAUNCH = ("echo", "printf", "pgrep", "pkill")
 
 ANY_IPV4, ANY_IPV6 = "0.0.0.0", "::"
@@ -35,6 +36,8 @@ class _Launch:
     command: Command
     kind: str | None
     flags: dict[str, str]
+    has_unseen_flags: bool
+    """It takes more from a file, or from a variable whose value is not in the manifest."""
 
 
 class Engine:
@@ -109,7 +112,7 @@ class Engine:
         kind = next((kind for kind, launcher in _LAUNCHERS.items() if launcher.search(line)), None)
         if not (kind or self._line.is_script or self.container.get("command")):
             kind = self._kind_of_entry_point(flags, named)
-        return _Launch(command, kind, flags)
+        return _Launch(command, kind, flags, "--config" in flags or bool(_FLAGS_VARIABLE.search(line)))
 
     def _kind_of_entry_point(self, flags: dict[str, str], named: bool) -> str | None:
         """With no `command`, the arguments go to the image's own. vLLM's images start the server."""
@@ -129,7 +132,7 @@ class Engine:
         default = _DEFAULTS[launch.kind or "vllm"][1]
         if default in declared:
             return default
-        if "--config" in launch.flags:  # the file may set the port, and a flag overrides it
+        if launch.has_unseen_flags:  # they may set the port, and a flag after them overrides it
             return declared[0] if len(declared) == 1 else None
         return None if declared else default
 

@@ -102,6 +102,7 @@ def test_the_gate_takes_the_port_wherever_the_arguments_set_it(before, after, po
         ("P=9000; vllm serve m --port $P", "P=9000; exec vllm serve m --port 8001", 9000),
         ("A='--port 9000'; vllm serve $A", "A='--port 9000'; exec vllm serve $A --port 8001", 9000),
         ("vllm serve m | tee log", "vllm serve m --port 8001 | tee log", 8000),
+        ("time vllm serve m", "time vllm serve m --port 8001", 8000),
         ("vllm serve m & wait", "vllm serve m --port 8001 & wait", 8000),
         ("trap bye EXIT; vllm serve m", "trap bye EXIT; vllm serve m --port 8001", 8000),
         (
@@ -167,6 +168,8 @@ def test_a_real_shell_becomes_the_engine_with_the_same_arguments(fake_vllm, argu
         ),
         ([script("vllm serve m --port $PORT")], "--port", {"port": 9000}, 9000),
         ([script("P=1; P=2; vllm serve m --port ${P:-3}")], "--port", {"port": 9000}, 9000),
+        ([script('A=(--port 9000); vllm serve "${A[@]}"')], "--port", {"port": 9000}, 9000),
+        ([engine(args=["$(EXTRA_ARGS)"])], "--port", {"port": 9000}, 9000),
         ([script("vllm serve a & vllm serve b --port 9000")], "--port", {"port": 9000}, 9000),
         ([engine(args=["--config", "c.yaml"])], "--port", {"port": 9000}, 9000),
         ([engine(ports=[{"containerPort": 9000}])], "--port", {"port": 9000}, 9000),
