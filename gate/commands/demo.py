@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import signal
+from contextlib import suppress
 
 from gate.demo import tour
 
@@ -12,6 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # clean up as on Ctrl-C
-    asyncio.run(tour.run(keep=args.keep))
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_until_terminated(args.keep))
     return 0
+
+
+async def _until_terminated(keep: bool) -> None:
+    """SIGTERM cleans up as Ctrl-C does."""
+    task = asyncio.create_task(tour.run(keep))
+    signal.signal(signal.SIGTERM, lambda *_: task.get_loop().call_soon_threadsafe(task.cancel))
+    await task

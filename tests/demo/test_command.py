@@ -22,7 +22,9 @@ def test_enforce_gets_the_answer_with_a_fraction_of_the_tokens(tmp_path):
 
 
 def test_keep_stays_up_until_a_signal_and_leaves_nothing_behind(tmp_path):
-    with subprocess.Popen([*DEMO, "--keep"], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+    """Also as a shell's background job, which ignores SIGINT."""
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "-", *DEMO, "--keep"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
         try:
             output = "".join(takewhile(lambda line: not line.startswith("tail -f"), demo.stdout))
             gate = ("127.0.0.1", int(re.search(r"curl http://127.0.0.1:(\d+)/v1/", output)[1]))
