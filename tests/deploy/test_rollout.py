@@ -47,7 +47,7 @@ class Gateway:
                     assert (reply.status, _answer(body, stream)) == (200, ANSWERS[prompt])
                     self.served[pod] += 1
                     pod = None if reply.headers.get("Connection") == "close" else pod
-                except (aiohttp.ClientError, AssertionError, KeyError) as error:
+                except Exception as error:  # whatever is wrong with a reply, it is lost
                     self.lost.append(error)
                     pod = None
 
