@@ -1,6 +1,7 @@
 """Server-sent events, cut out of a byte stream in linear time. Their bytes are kept as they came."""
 
 import re
+from collections.abc import Iterator
 
 import orjson
 
@@ -8,7 +9,7 @@ from gate.dialects.base import Json
 
 DONE = b"data: [DONE]\n\n"
 
-_EVENT = re.compile(rb".*?\n\r?\n", re.DOTALL)
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 _DATA_LINE = re.compile(rb"^data: ?(.*?)\r?$", re.MULTILINE)
 
 
@@ -36,15 +37,17 @@ class Framer:
         return rest
 
 
-def split(batch: bytes) -> list[bytes]:
+def event_end(batch: bytes, start: int) -> int:
+    blank_line = _BLANK_LINE.search(batch, start)
+    return blank_line.end() if blank_line else len(batch)
+
+
+def split(batch: bytes) -> Iterator[bytes]:
     """The events of a batch. Joined, they give the batch again."""
-    if b"\r" in batch:
-        events = _EVENT.findall(batch)
-        rest = batch[sum(map(len, events)) :]
-    else:
-        *events, rest = batch.split(b"\n\n")
-        events = [event + b"\n\n" for event in events]
-    return [*events, rest] if rest else events
+    end = 0
+    while end < len(batch):
+        start, end = end, event_end(batch, end)
+        yield batch[start:end]
 
 
 def parse(event: bytes) -> Json | None:

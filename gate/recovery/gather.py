@@ -44,6 +44,6 @@ class Gather(Reader):
             except Exception as error:
                 self._fault(error)
         # Parsed logprobs take several times their size on the wire; of other events only text is kept.
-        kept = 2 * (self.watch.total_chars - chars) if self._joins_runs else 4 * kept
+        kept = 4 * kept if self._wants_token_lists else 2 * (self.watch.total_chars - chars)
         if not self.context.lease.keep(kept):
             self._give_up("too_large")

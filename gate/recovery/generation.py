@@ -7,6 +7,7 @@ start() -> Send -> opened(...) -> a Reader, fed until it stops or the reply ends
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import orjson
 
@@ -151,7 +152,7 @@ class Generation:
     def _watch(self, final_channels: tuple[str, ...] = ()) -> Watch:
         return Watch(
             self._policy.detect,
-            lambda: self._dialect.messages(self._call),
+            partial(self._dialect.messages, self._call),
             final_channels=_CHANNELS if self._enforces and self._is_last else final_channels,
             keep_scoring=not self._enforces,
             keep_text=bool(self._policy.samples.folder),

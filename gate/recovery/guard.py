@@ -1,11 +1,11 @@
 """The reader for a stream in enforce mode: it passes events on, and holds them while their text repeats.
 
 Most events are not even parsed before they go out. The detector says how many more characters cannot
-change its mind, and an event holds no more text than its size less that of its envelope. Events
-within that room are *skimmed*: sent at once, and read later in one batch.
+change its mind. Text events of a known shape that fit in that room are *skimmed*: sent at once, and
+read later as one.
 """
 
-from gate.dialects import sse
+from gate.dialects import shapes, sse
 from gate.dialects.base import Json, Piece, Reply, Usage
 from gate.recovery.reader import Context, Reader
 from gate.recovery.watch import Watch
@@ -21,67 +21,78 @@ class Guard(Reader):
         self.sent_channels: set[str] = set()
         """Those of which this attempt has given the client more than white space."""
         self.is_continuation = False
-        self.failed = False
-        """A retry went wrong in a way that the client has not been shown."""
         self._hold_seconds = hold_seconds
         self._edits = bool(sent.added or sent.mark)
         self._held: list[tuple[bytes, list[Piece]]] = []
         self._held_bytes = 0
-        self._skimmed: list[bytes] = []
         self._room = 0
-        self._envelope = 0
+        self._skimmed: list[bytes] = []
+        self._last_skimmed: shapes.Match | None = None
+        self._edited: tuple[bytes, bytes] | None = None
+        """The envelope that editing gives to events of the known shape."""
         self._sent_events = 0
         self._sent_reasoning_events = 0
 
     def feed(self, data: bytes) -> bytes:
-        most_text = len(data) - self._envelope
-        if 0 < most_text < self._room and data.endswith(b"\n\n"):
-            self._room -= most_text
-            self._skimmed.append(data)
-            return data
-        return self._look(data)
+        return self._skim(data) or self._look(data)
+
+    def _skim(self, raw: bytes) -> bytes | None:
+        found = self._shape.match(raw)
+        if not found or not 0 < len(text := found[1]) < self._room or found.end() < len(raw):
+            return None
+        self._room -= len(text)
+        self._skimmed.append(text)
+        self._last_skimmed = found
+        return text.join(self._edited) if self._edited else raw
 
     def _look(self, data: bytes) -> bytes:
-        self._catch_up()
-        out: list[bytes] = []
+        out = []
         for raw in sse.split(self._frame(data)):
-            out += self._pass(raw)
+            out.append(self._skim(raw) or self._pass(raw))
             if self.stopped:
                 break
-        if len(self._framer.pending) > self._pending_bytes:  # no room for the rest of this event
+        if self._framer.pending:
+            self._room = 0  # the next read starts inside an event
+        if len(self._framer.pending) > self._pending_bytes:  # no memory for the rest of this event
             out += [self.release(), self._framer.flush()]
-        can_skim = not (self._edits or self._held or self._framer.pending or self.reading.finish)
-        self._room = self.watch.headroom if can_skim and self._envelope else 0
         return b"".join(out)
 
-    def _pass(self, raw: bytes) -> list[bytes]:
+    def _pass(self, raw: bytes) -> bytes:
         """What goes to the client now that this event has come."""
-        chars, was_open = self.watch.total_chars, not self.reading.finish
+        self._catch_up()
+        self._room, reading = 0, self.reading
+        was_open = not reading.finish
         event = self._read(raw)
         if event is None and raw.startswith(b":"):
-            return [raw]
-        self._envelope = len(raw) - new if (new := self.watch.total_chars - chars) else 0
-        if was_open:
-            self.failed = bool(self.sent.mark) and self._has_failed(
-                is_done=event is None and b"[DONE]" in raw
-            )
-            self.stopped = self.failed or (bool(self.watch.loop) and not self.trouble and self._may_cut)
+            return raw
+        self.stopped = was_open and (
+            self._has_looped or self._retry_failed(event is None and b"[DONE]" in raw)
+        )
         if self.stopped:
-            return []
-        if (
-            self.watch.repeating
-            and event
-            and not (self.reading.finish or self.reading.error)
-            and self._hold(raw)
-        ):
-            return []
-        return [self.release() if self._held else b"", self._send(raw, event, self._taken)]
+            return b""
+        if self.watch.repeating and event and not (reading.finish or reading.error) and self._hold(raw):
+            return b""
+        released = self.release() if self._held else b""
+        out = self._send(raw, event, self._taken)
+        self._allow_skimming(raw, out)
+        return released + out
+
+    def _allow_skimming(self, raw: bytes, out: bytes) -> None:
+        before = self._shape.match
+        if self._learn(raw):
+            if self._edits and (self._edited is None or self._shape.match != before):
+                self._edited = shapes.envelope(out)
+            if self._edited or not self._edits:
+                self._room = self.watch.headroom
 
     @property
-    def _may_cut(self) -> bool:
-        return self.reading.capped or not self.reading.finish
+    def _has_looped(self) -> bool:
+        """Unless the model got out by itself in this very event."""
+        return bool(self.watch.loop) and not self.trouble and (self.reading.capped or not self.reading.finish)
 
-    def _has_failed(self, *, is_done: bool) -> bool:
+    def _retry_failed(self, is_done: bool) -> bool:
+        if not self.sent.mark:
+            return False
         reading = self.reading
         # A model that thinks again has started over, and would send its answer a second time.
         started_over = self.is_continuation and "reasoning" in self.watch.chars
@@ -116,7 +127,16 @@ class Guard(Reader):
             return b""
         return self.release() + self._framer.flush()
 
-    def _send(self, raw: bytes, event: Json | None, text: list[Piece]) -> bytes:
+    def _catch_up(self) -> None:
+        if self._skimmed and self._last_skimmed:
+            raw, count = shapes.joined(self._last_skimmed, self._skimmed), len(self._skimmed)
+            self._skimmed = []
+            self._shape.proved_useful()
+            event = self._read(raw, count)
+            self._send(raw, event, self._taken, count)
+
+    def _send(self, raw: bytes, event: Json | None, pieces: list[Piece], count: int = 1) -> bytes:
+        """Edit an event for the client, and note that the client has it."""
         if event is None:
             return raw
         try:
@@ -124,23 +144,9 @@ class Guard(Reader):
                 if (event := self.sent.edit(event)) is None:
                     return b""
                 raw = self.context.dialect.encode(event)
-            self._note_sent(event, text, 1)
+            self.sent.add(event)
         except Exception as error:
             self._fault(error)
-        return raw
-
-    def _catch_up(self) -> None:
-        if self._skimmed:
-            batch, self._skimmed, seen = b"".join(self._skimmed), [], self.events
-            for event, _ in self._parse(batch):
-                try:
-                    self._note_sent(event, self._taken, self.events - seen)
-                except Exception as error:
-                    self._fault(error)
-                seen = self.events
-
-    def _note_sent(self, event: Json, pieces: list[Piece], count: int) -> None:
-        self.sent.add(event)
         self._sent_events += count if pieces else 0
         for _, channel, text in pieces:
             self._sent_reasoning_events += count if channel == "reasoning" else 0
@@ -148,6 +154,7 @@ class Guard(Reader):
                 self.sent_channels.add(channel)
             if not self.context.lease.keep(2 * len(text)):
                 self._give_up("too_large")
+        return raw
 
     @property
     def delivered(self) -> Usage:

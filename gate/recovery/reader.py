@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gate.dialects import Dialect, Reading, sse
 from gate.dialects.base import Json, Piece
 from gate.dialects.call import Call
-from gate.dialects.runs import Runs
+from gate.dialects.shapes import Shape
 from gate.recovery.budget import Lease
 from gate.recovery.watch import Watch
 from gate.telemetry import log
@@ -15,8 +15,6 @@ from gate.telemetry import log
 CHARS_PER_TOKEN = 4
 """For estimates, where the engine has reported no count."""
 _MAX_CHARS_PER_SINGLE_TOKEN = 12
-_MIN_RUN = 4
-"""Fewer events than this are cheaper to parse than to learn from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +50,8 @@ class Reader:
         """The text of the event that was read last."""
         self._framer = sse.Framer()
         self._pending_bytes = 0
-        self._runs = Runs()
-        self._joins_runs = not context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
+        self._shape = Shape()
+        self._wants_token_lists = context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
         self._first_output_at: float | None = None
         self._estimate_at_alarm = 0
 
@@ -104,15 +102,15 @@ class Reader:
 
     def _parse(self, batch: bytes) -> Iterator[tuple[Json, int]]:
         """Read a batch. Yield each event with its size, once the watch has seen it."""
-        run = self._runs.join(batch)
-        events, count = ([run[0]], run[1]) if run else (sse.split(batch), 1)
-        for raw in events:
-            seen = self.events
+        for raw, count in self._shape.runs(batch):
             if (event := self._read(raw, count)) is not None:
+                self._learn(raw)
                 yield event, len(raw)
-            is_output = self.events > seen
-        if len(events) >= _MIN_RUN and is_output and self._joins_runs and not self.reading.finish:
-            self._runs.learn(events[-1])
+
+    def _learn(self, raw: bytes) -> bool:
+        """Whether the event that was just read is mere text, whose shape is now the known one."""
+        is_mere_text = len(self._taken) == 1 and not self.reading.finish and not self._wants_token_lists
+        return is_mere_text and self._shape.learn(raw)
 
     def _read(self, raw: bytes, count: int = 1) -> Json | None:
         """Parse an event that stands for `count` of the engine's, and show the watch its text."""

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gate.dialects import sse
-from gate.dialects.runs import Runs
+from gate.dialects.shapes import Shape
 from gate.proxy.pump import _unchunk
 
 objects = st.dictionaries(st.text(max_size=5), st.text() | st.none(), max_size=3)
@@ -67,16 +67,17 @@ def chunk(key, text, count=1):
 
 
 @given(st.lists(st.tuples(st.sampled_from(["content", "content", "reasoning"]), st.text()), min_size=1))
-def test_a_run_is_joined_only_if_all_its_events_are_alike(deltas):
-    runs = Runs()
-    runs.learn(chunk("content", 'say "content":"x"'))
+def test_only_neighbours_of_the_known_shape_are_joined(deltas):
+    shape, expected = Shape(), []
+    shape.learn(chunk("content", 'say "content":"x"'))
+    for count, (key, text) in enumerate(deltas, 1):
+        is_joined = key == "content" and expected and expected[-1][0] == key
+        _, earlier, _, joined = expected.pop() if is_joined else (key, "", 0, 0)
+        expected.append((key, earlier + text, count, joined + 1))
 
-    joined = runs.join(b"".join(chunk(key, text, count) for count, (key, text) in enumerate(deltas, 1)))
+    runs = shape.runs(b"".join(chunk(key, text, count) for count, (key, text) in enumerate(deltas, 1)))
 
-    if all(key == "content" for key, _ in deltas):
-        assert joined == (chunk("content", "".join(text for _, text in deltas), len(deltas)), len(deltas))
-    else:
-        assert joined is None
+    assert list(runs) == [(chunk(key, text, count), joined) for key, text, count, joined in expected]
 
 
 @given(st.lists(st.binary(min_size=1, max_size=40), min_size=1), st.integers(1, 60))
