@@ -1,27 +1,60 @@
-"""Gathers text into strides, lets the rules look at each, and turns their scores into a verdict."""
+"""Gathers text into strides, shows each to the rules, and turns their findings into a verdict.
+
+Where the looks fall depends on the text alone, so a verdict depends neither on how the text was split
+nor on what follows. Each look costs a bounded amount of work, most of it in C.
+"""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from gate.detector._numbered import DIGITS, counts_up, with_digits
+from gate.detector._classic import Classic
+from gate.detector._drift import Drift
+from gate.detector._finding import Finding
+from gate.detector._periodic import RECORDS_CHARS, Exact, Numbered, chars_before_hold
 from gate.detector._request import Messages, Request
+from gate.detector._runon import RunOn
 from gate.detector._settings import DEFAULTS, RULES, Channel, Thresholds
-from gate.detector._tail import NEAR, Tail, count_chars
+from gate.detector._tail import Tail, reach_of
 
 STRIDE = 64
+"""Characters between two looks, at most."""
+
+TAIL_BYTES = 48 << 10
+"""About 12,000 tokens in any script. A lap must fit in it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A loop. Positions count the characters of the channel."""
+    """A loop. Positions count the characters fed to the detector."""
 
     rule: str
+    """A key of `RULES`."""
     at: int
+    """How many characters the rule had read."""
     onset: int
+    """Where the second lap starts: the text before it is worth keeping."""
     period: int
+    """The length of a lap; an estimate for a loop that drifts."""
 
 
 class Detector:
-    """Watches one channel of one output."""
+    """Watches one channel of one output.
+
+    Args:
+        channel: An answer gets more patience than reasoning.
+        thresholds: Which rules are on, and how much each needs.
+        messages: The request's chat messages, or a function that returns them. They are read at most
+            once, when a rule is about to fire, to spare repetition that the request calls for.
+        patience: A factor on the evidence that the rules need, `classic` aside.
+        keep_scoring: Go on updating `peaks` after the verdict.
+
+    Attributes:
+        verdict: The first verdict, which stands.
+        chars: How many characters were fed.
+        repeating: Whether the text now repeats back to back, so that a proxy should hold it.
+        headroom: Feeding fewer characters than this changes neither `repeating` nor `verdict`.
+        peaks: For each threshold in use, the highest value at which its rule would have fired.
+    """
 
     def __init__(
         self,
@@ -29,103 +62,138 @@ class Detector:
         thresholds: Thresholds = DEFAULTS,
         messages: Messages = (),
         patience: float = 1.0,
-        *,
         keep_scoring: bool = False,
     ) -> None:
+        self._keys = keys = _threshold_names(channel, tuple(thresholds.rules))
+        self._thresholds, self._patience, self._keep_scoring = thresholds, patience, keep_scoring
+        self._answer = answer = channel == "answer"
+        self._request = Request(messages)
+        self._allowances: dict[str, tuple[int, int]] = {}
+        self._tail = tail = Tail(TAIL_BYTES)
+        self._exact = Exact(tail, answer=answer)
+        self._numbered = Numbered(tail, answer=answer) if "numbered" in keys else None
+        self._drift = Drift(tail, answer=answer)
+        self._runon = RunOn() if "runon" in keys else None
+        self._classic = Classic(thresholds) if "classic" in keys else None
+        self._pending = ""
+        self._looks = 0
+        self._next_look = STRIDE
+
         self.verdict: Verdict | None = None
         self.chars = 0
         self.repeating = False
-        self.headroom = STRIDE
-        self._key = RULES["exact"].thresholds[channel]
-        self.peaks: dict[str, float] = {self._key: 0}
-        self._answer = channel == "answer"
-        self._thresholds = thresholds
-        self._request = Request(messages)
-        self._patience = patience
-        self._keep_scoring = keep_scoring
-        self._pending = ""
-        self._looks = 0
-        self._raw = Tail(48 << 10)
-        self._plain = Tail(8 << 10)
-        self._exact = self._list = (0, 0)
+        self.headroom = 1 if self._classic else STRIDE
+        self.peaks: dict[str, float] = dict.fromkeys(keys.values(), 0)
 
     def feed(self, text: str) -> Verdict | None:
-        """Take the next characters; return the verdict, if there is one by now."""
+        """Take the next characters, and return the verdict if there is one by now."""
         size = len(text)
         self.chars += size
         if size < self.headroom:
             self.headroom -= size
             self._pending += text
             return self.verdict
-        start = 0
-        while size - start >= self.headroom:
-            if self.verdict and not self._keep_scoring:
-                return self.verdict
-            end = start + self.headroom
-            self._look(self._pending + text[start:end], self.chars - size + end)
+        start, offset = 0, self.chars - size
+        while self.verdict is None or self._keep_scoring:
+            end = self._next_look - offset
+            part = text[start:end]
+            if self._classic:
+                self._count_words(self._classic, part)
+            if end > size:
+                self._pending += part
+                self.headroom = 1 if self._classic else end - size
+                break
+            self._look(self._pending + part, self._next_look)
             self._pending, start = "", end
-        self._pending = text[start:]
-        self.headroom -= size - start
         return self.verdict
 
     def _look(self, text: str, at: int) -> None:
-        piece = text.encode(errors="replace")
-        self._looks = looks = self._looks + 1
-        reach = NEAR + 128 * (looks & -looks)
-        self.headroom, self.repeating = STRIDE, False
-        raw, plain, rules = self._raw, self._plain, self._thresholds.rules
-        data = raw.data
-        if not raw.extend(piece, reach) and raw.period:
-            self._exact = (
-                at - count_chars(data[-raw.period - raw.matched :]),
-                count_chars(data[-raw.period :]),
-            )
-        if raw.period and "exact" in rules:
-            self._judge("exact", at, *self._exact)
-        if "numbered" not in rules:
-            return
-        if not plain.extend(piece.translate(None, DIGITS), min(reach, 2048)):
-            self._list = (0, 0)
-        if plain.period and plain.matched > raw.matched and plain.matched * 2 >= plain.period:
-            end = len(data) - len(piece) + len(piece.rstrip(DIGITS))
-            size = plain.period + plain.matched
-            lap = data[with_digits(data, plain.period, end) : end].decode(errors="ignore")
-            laps = data[with_digits(data, min(size, 2 * plain.period + 128), end) : end]
-            if lap.strip("0123456789.,:) \n") and counts_up(laps.decode(errors="ignore"), lap):
-                if not self._list[1]:
-                    self._list = at - count_chars(data[with_digits(data, size, end) :]), len(lap)
-                self._judge("numbered", at, *self._list)
-            else:
-                self._list = (0, 0)
+        piece = text.encode("utf-8", "replace")
+        self._looks += 1
+        self._next_look, self.repeating = at + STRIDE, False
+        tail, numbered, reach = self._tail, self._numbered, reach_of(self._looks)
+        if not tail.extend(piece, reach) and tail.period:
+            self._exact.restart(at)
+        if tail.period and "exact" in self._keys:
+            self._follow(self._exact, at)
+        if numbered and numbered.look(piece, at, reach):
+            self._follow(numbered, at, hold=numbered.is_list)
+        if at >= self._drift.due:
+            for finding in self._drift.look(at):
+                self._weigh(finding, at)
+        if self._runon and (run := self._runon.look(text, at)):
+            self._weigh(run, at)
 
-    def _judge(self, rule: str, at: int, start: int, lap: int) -> None:
-        span = at - start
-        wait = (2 * lap if lap > 200 else min(340, max(200, 2 * lap))) - span
-        if wait > 0:
-            self.headroom = min(self.headroom, wait)
+    def _follow(self, rule: Exact | Numbered, at: int, hold: bool = True) -> None:
+        span = at - rule.start
+        if hold:
+            if (wait := chars_before_hold(rule.lap) - span) > 0:
+                self._next_look = min(self._next_look, at + wait)
+            else:
+                self.repeating = True
+        if span >= 2 * rule.lap:
+            finding = rule.finding(at)
+            self._weigh(finding, at)
+            if finding.usual > span:
+                self._next_look = min(self._next_look, rule.start + finding.usual)
+
+    def _weigh(self, finding: Finding, at: int) -> None:
+        key = self._keys.get(finding.rule)
+        if key is None or (not finding.lap and at - finding.start < self._least_chars()):
             return
-        self.repeating = True
-        sample = self._raw.data[-1024:].decode(errors="ignore")[-max(200, 2 * lap) :]
-        default = getattr(DEFAULTS, self._key)
-        if self._answer:
-            usual = max(default, min(11 * lap, max(11_000, 4 * lap)))
-        else:
-            usual = max(default + min(start // 10, 1086), 4 * lap)
-            if not any(map(str.isalpha, sample)) and any(map(str.isdigit, sample)):
-                usual = max(usual, 4000)
-        if rule == "numbered":
-            usual = max(usual, 3000)
-        evidence = span / self._patience
-        score = evidence if evidence >= usual else evidence * default / usual
-        if score >= getattr(self._thresholds, self._key):
-            if span <= self._request.allowance(sample, lap, deliverable=self._answer):
+        default = getattr(DEFAULTS, key)
+        if finding.score(default, self._patience) >= getattr(self._thresholds, key):
+            if at - finding.start <= self._allowance(finding):
                 return
-            self.verdict = self.verdict or Verdict(rule, at, start + lap, lap)
-        self.peaks[self._key] = max(self.peaks[self._key], int(score))
+            self.verdict = self.verdict or self._verdict(finding, at)
+        self.peaks[key] = max(self.peaks[key], int(finding.score(default)))
+
+    def _least_chars(self) -> int:
+        """No rule cuts what would be allowed as an exact repetition."""
+        if self._answer:
+            return max(self._thresholds.answer_repeat_chars, RECORDS_CHARS)
+        return self._thresholds.repeat_chars
+
+    def _allowance(self, finding: Finding) -> int:
+        start, allowed = self._allowances.get(finding.rule, (None, 0))
+        if start != finding.start:
+            periodic = self._periodic()
+            lap = finding.lap or (periodic.lap if periodic else 1000)
+            sample = self._tail.text(16_000)[-max(2 * lap + 32, 128) :]
+            allowed = self._request.allowance(sample, lap, answer=self._answer)
+            self._allowances[finding.rule] = finding.start, allowed
+        return allowed
+
+    def _periodic(self) -> Exact | Numbered | None:
+        """The rule that knows the lap, if the text now repeats back to back."""
+        if self._numbered and self._numbered.lap:
+            return self._numbered
+        return self._exact if 0 < self._tail.period <= self._tail.matched else None
+
+    def _verdict(self, finding: Finding, at: int) -> Verdict:
+        if finding.lap:
+            return Verdict(finding.rule, at, finding.start + finding.lap, finding.lap)
+        if finding.rule == "runon":
+            return Verdict(finding.rule, at, finding.start, STRIDE)
+        onset, lap = self._drift.locate(finding.start, at)
+        if (periodic := self._periodic()) and periodic.start <= onset:
+            onset, lap = periodic.start + periodic.lap, periodic.lap
+        return Verdict(finding.rule, at, onset, lap)
+
+    def _count_words(self, classic: Classic, text: str) -> None:
+        if loop := classic.feed(text):
+            self.verdict = self.verdict or Verdict("classic", *loop)
+        self.peaks[self._keys["classic"]] = classic.peak
 
 
 def scan(
     text: str, channel: Channel = "reasoning", thresholds: Thresholds = DEFAULTS, messages: Messages = ()
 ) -> Verdict | None:
-    """Judge a whole text."""
+    """Judge a whole text as a `Detector` would."""
     return Detector(channel, thresholds, messages).feed(text)
+
+
+@lru_cache(maxsize=64)
+def _threshold_names(channel: Channel, rules: tuple[str, ...]) -> dict[str, str]:
+    """For each rule that is on and watches the channel, the name of its threshold."""
+    return {rule: RULES[rule].thresholds[channel] for rule in rules if channel in RULES[rule].thresholds}

@@ -7,90 +7,104 @@ from itertools import islice, pairwise
 from typing import Any
 
 Messages = Iterable[Any] | Callable[[], Iterable[Any]]
+"""Chat messages as `{"role", "content"}`, or a function that returns them."""
 
 QUOTED_CHARS = 16_000
 """How long an answer may repeat words that it took from the request."""
 
 MAX_PROMPT_CHARS = 4_000_000
-"""About a million tokens. Of a longer prompt, the newest messages and both ends of the last count."""
+"""About a million tokens. Of a longer prompt, the newest messages count, and both ends of a huge one."""
 
 _MAX_WORDS = 24
-_MAX_ROWS = 100_000
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W\d_{_UNSPACED}]+)")
-_ESCAPE = re.compile(r"\\[nrt]")
+_WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W\d_{_UNSPACED}]+|\d+)")
+_JSON_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\[nrt]")
 _DIGITS = re.compile(r"\d+")
+_AMOUNT = r"\d{1,3}[,. ]\d{3}|\d{1,6}|hundred|thousand"
 _COUNT = re.compile(
-    r"(?<!\d)(\d{1,3}(?:[,. ]\d{3})|\d{1,6})(?: [a-z]+){0,2}?\s?"
-    r"(?:(?:times|x|copies|repetitions|lines|rows|records|items|entries|objects|elements"
-    r"|раза?|строк|veces|vezes|fois|-?mal|volte|keer|razy|kez|kali|lần)\b|[×次遍回行번]|مرة|बार|ครั้ง)"
+    rf"(?<!\d)({_AMOUNT})(?: [a-z]+){{0,2}}?[ -]?(?:[×次遍回行번]|مرة|बार|ครั้ง"
+    r"|(?:times|x|copies|repetitions|lines|rows|records|items|entries|objects|elements"
+    r"|раза?|строк|veces|vezes|fois|mal|volte|keer|razy|kez|kali|lần)\b)"
+    rf"|(?:\bx|×|\b1 to) ?({_AMOUNT})"
 )
+_ASKS_TO_REPEAT = re.compile(r"repe[at]|répét|wiederhol|повтор|重复|重複|繰り返|반복|cop[yi]|\d\d")
 
 
 class Request:
-    """The user and tool messages of a request, read when they are first needed."""
+    """The user and tool messages of a request, read when they are first needed and never copied whole."""
 
-    __slots__ = ("_known", "_messages", "_prompt")
+    __slots__ = ("_messages", "_texts")
 
     def __init__(self, messages: Messages) -> None:
         self._messages = messages
-        self._prompt: str | None = None
-        self._known: tuple[list[str], bool, int] = ([], False, 0)
+        self._texts: list[str] | None = None
 
-    def allowance(self, sample: str, lap: int, *, deliverable: bool) -> int:
-        """The characters of repetition to let pass, given a sample of it and the length of its lap."""
-        if self._prompt is None:
-            self._prompt = _prompt(self._messages() if callable(self._messages) else self._messages)
-            self._messages = ()
-        words = _words(sample)
-        if words != self._known[0]:
-            self._known = (words, *_evidence(words, self._prompt))
-        _, quoted, laps = self._known
-        # A quarter more, since a model counts badly.
-        return max(laps * lap * 5 // 4, QUOTED_CHARS if quoted and deliverable else 0)
-
-
-def _evidence(words: list[str], prompt: str) -> tuple[bool, int]:
-    """Whether these words come from the prompt, and how many laps of them it accounts for."""
-    found = [word for word in words if word in prompt]
-    if not found:
-        return False, 0
-    quoted = sum(map(len, found)) >= 0.7 * sum(map(len, words))
-    rows = max(_rows(word, prompt) for word in found[:4])
-    counts = [int(re.sub(r"\D", "", count)) for count in _COUNT.findall(_ends(prompt, 8000))]
-    return quoted, max([rows, *counts]) if quoted else rows
-
-
-def _rows(word: str, prompt: str) -> int:
-    """How often the same text, numbers aside, leads from this word to its next use: a table's rows."""
-    starts = (match.start() for match in islice(re.finditer(re.escape(word), prompt), _MAX_ROWS))
-    rows = Counter(hash(_DIGITS.sub("", prompt[a:b])) for a, b in pairwise(starts) if b - a < 4000)
-    most = max(rows.values(), default=0)
-    return most + 1 if most >= 4 and most * 8 >= rows.total() else 0
+    def allowance(self, sample: str, lap: int, *, answer: bool) -> int:
+        """The characters of repetition to let pass, given two laps or more of it and the lap's length."""
+        if self._texts is None:
+            messages, self._messages, self._texts = self._messages, (), []
+            self._texts = _newest(messages() if callable(messages) else messages)
+        prompt = "\n".join(self._texts).lower()
+        words = _words(sample) if prompt else {}
+        found = [word for word in words if word in prompt]
+        share = sum(map(len, found)) / (sum(map(len, words)) or 1)
+        quoted = share >= 0.7
+        # A table that is converted gains words of the new format.
+        if not quoted and not (answer and share >= 0.2):
+            return 0
+        allowed = 0
+        for word in found[:4]:
+            uses, chars = _table(word, prompt)
+            allowed = max(allowed, 2 * chars, uses * len(sample) // words[word])
+        if quoted:
+            allowed = max(allowed, _count_near(found[0], prompt, lap) * lap)
+        # A model counts badly, so it gets a quarter more.
+        allowed += allowed // 4
+        # One word of a short question, over and over, is an ordinary loop.
+        meant = allowed or len(found) >= 3 or len(prompt) > 200 or _ASKS_TO_REPEAT.search(prompt)
+        return max(allowed, QUOTED_CHARS) if answer and quoted and meant else allowed
 
 
-def _words(sample: str) -> list[str]:
-    """The longest words of a text. Pairs of characters stand in where a script has no spaces."""
-    sample = _ESCAPE.sub(" ", sample).lower()
-    # The sample begins and ends anywhere, so its outer words may be fragments.
-    words = [pair or word for pair, word in _WORD.findall(sample)]
-    distinct = set(words[1:-1]) or set("".join(sample.split()))
-    return sorted(distinct, key=lambda word: (-len(word), word))[:_MAX_WORDS]
+def _words(sample: str) -> dict[str, int]:
+    """The longest words that recur, with their counts. In unspaced scripts, pairs of characters serve."""
+    sample = _JSON_ESCAPE.sub(lambda escape: chr(int(escape[1] or "20", 16)), sample.lower()).lower()
+    counts = Counter(pair or word for pair, word in _WORD.findall(sample))
+    if max(counts.values(), default=0) < 2:
+        counts = Counter("".join(sample.split()))
+    recurring = sorted((word for word, count in counts.items() if count > 1), key=lambda word: -len(word))
+    return {word: counts[word] for word in recurring[:_MAX_WORDS]}
 
 
-def _prompt(messages: object) -> str:
+def _table(word: str, prompt: str) -> tuple[int, int]:
+    """How often the word is used in rows that recur but for their numbers, and how long those rows are."""
+    starts = [match.start() for match in islice(re.finditer(re.escape(word), prompt), 2000)]
+    rows = [prompt[a:b] for a, b in pairwise(starts) if b - a < 2000]
+    shapes = [hash(_DIGITS.sub("", row)) for row in rows]
+    counts = Counter(shapes)
+    recurring = [len(row) for row, shape in zip(rows, shapes, strict=True) if counts[shape] >= 4]
+    if len(recurring) * 4 <= len(starts):
+        return 0, 0
+    uses = prompt.count(word)
+    return uses * len(recurring) // len(rows), uses * sum(recurring) // len(rows)
+
+
+def _count_near(word: str, prompt: str, lap: int) -> int:
+    """The largest count, as in "100 times", around the word's first and last use or at the very end."""
+    places, around = (prompt.find(word), prompt.rfind(word), len(prompt)), lap + 300
+    text = "\n".join(prompt[max(0, place - around) : place + around] for place in places)
+    amounts = (before or after for before, after in _COUNT.findall(text))
+    spelled = {"hundred": 900, "thousand": 9000}
+    return max((spelled.get(amount) or int(re.sub(r"\D", "", amount)) for amount in amounts), default=0)
+
+
+def _newest(messages: object) -> list[str]:
     texts, room = [], MAX_PROMPT_CHARS
     for text in reversed(list(_texts(messages))):
-        if room <= 0:
+        if room < 2:
             break
-        texts.append(_ends(text, room))
+        texts.append(text if len(text) <= room else f"{text[: room // 2]}\n{text[-room // 2 :]}")
         room -= len(text)
-    return "\n".join(reversed(texts)).lower()
-
-
-def _ends(text: str, limit: int) -> str:
-    half = limit // 2 + 1
-    return text if len(text) <= limit else f"{text[:half]}\n{text[-half:]}"
+    return texts[::-1]
 
 
 def _texts(messages: object) -> Iterator[str]:

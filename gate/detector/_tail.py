@@ -1,25 +1,22 @@
-"""The recent end of a text, as UTF-8, and the period with which it repeats.
-
-Each look costs one search in C. Most searches are short; one in 2**n reaches 2**n times as far, so a
-lap of any length is found before its second round is over, at a small constant cost for each character.
-"""
+"""The recent end of a text, as UTF-8, and the period with which it repeats."""
 
 PROBE = 48
 """Bytes that must match an earlier place for that distance to be tried as a period."""
 
-NEAR = 800 + PROBE
-"""Bytes searched at every look: a lap of 200 characters in any script."""
-
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
-def count_chars(utf8: bytes | bytearray) -> int:
-    """How many characters begin in these bytes."""
-    return len(utf8.translate(None, _CONTINUATION))
+def reach_of(look: int) -> int:
+    """How many bytes back to search at the given look.
+
+    Every look covers a lap of 200 characters in any script. One look in 2**n goes 2**n times further,
+    so a lap of any length is found before its second round is over, at a small constant mean cost.
+    """
+    return 800 + 128 * (look & -look)
 
 
 class Tail:
-    """Keeps the last `limit` bytes. The last `matched` bytes equal those `period` earlier."""
+    """Keeps up to `limit` bytes. If `period` is set, the last `matched` bytes equal those that far back."""
 
     __slots__ = ("data", "limit", "matched", "period")
 
@@ -43,12 +40,20 @@ class Tail:
             self._choose_period(len(data) - PROBE - twin, reach)
         return False
 
+    def chars_in(self, size: int) -> int:
+        """How many characters begin in the last `size` bytes."""
+        return len(self.data[-size:].translate(None, _CONTINUATION))
+
+    def text(self, size: int) -> str:
+        """The whole characters in the last `size` bytes."""
+        return self.data[-size:].decode(errors="ignore")
+
     def _choose_period(self, period: int, reach: int) -> None:
-        """A lap may repeat parts of itself, so a farther twin wins if it matches twice as far back."""
+        """A lap may repeat parts of itself, so a farther twin wins if it matches further back."""
         data = self.data
-        while True:
+        for _ in range(8):
             self.period, self.matched = period, self._match_length(period)
-            probe = self.matched * 2
+            probe = self.matched + 1
             twin = data.rfind(data[-probe:], -reach - probe, -1)
             if twin < 0:
                 return

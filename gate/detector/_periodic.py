@@ -1,0 +1,145 @@
+"""The rules for text that repeats back to back, `exact` and `numbered`, and how long each kind may run."""
+
+import re
+
+from gate.detector._finding import Finding
+from gate.detector._settings import DEFAULTS
+from gate.detector._tail import Tail
+
+RECORDS_CHARS = 11_000
+"""Room for ten identical records of 1,000 characters in an answer."""
+
+_DIGITS = b"0123456789"
+_MAX_LIST_LAP = 2048
+"""In bytes. A list with a longer lap is left to `drift` and `stall`."""
+
+_WORD = re.compile(r"[a-zA-Z]{2}|[^\W\d\x00-\x7f]")
+_SPACED_WORD = re.compile(r" [^\W\d]+(?=[ ,.])")
+_NUMBER = re.compile(rb"\d+")
+_LIST_NUMBER = re.compile(
+    r"(?<![A-Za-z_])(?<!\w[(\[])\d+(?:[.):\]](?!\d)|、|．|）|：)|(?<=\n)\d+ |(?<=第)\d".encode()
+)
+
+
+def chars_before_hold(lap: int) -> int:
+    """How long a repetition runs before it counts as one: two laps, but within bounds for short laps."""
+    return 2 * lap if lap > 200 else min(340, max(200, 2 * lap))
+
+
+class Exact:
+    """Follows the period of the text itself."""
+
+    __slots__ = ("_answer", "_tail", "_usual", "lap", "start")
+
+    def __init__(self, tail: Tail, *, answer: bool) -> None:
+        self._tail, self._answer = tail, answer
+        self.start = self.lap = self._usual = 0
+
+    def restart(self, at: int) -> None:
+        """Take up the tail's new period."""
+        tail = self._tail
+        self.start, self.lap = at - tail.chars_in(tail.period + tail.matched), tail.chars_in(tail.period)
+        self._usual = 0
+
+    def finding(self, at: int) -> Finding:
+        """The repetition so far."""
+        if not self._usual:
+            self._usual = _usual(self._tail.text(self._tail.period), self.start, answer=self._answer)
+        return Finding("exact", self.start, self.lap, at - self.start, self._usual)
+
+
+class Numbered:
+    """Follows the period of the text less its digits, for as long as the numbers in it count up."""
+
+    __slots__ = ("_answer", "_plain", "_raw", "_usual", "_whole", "is_list", "lap", "start")
+
+    def __init__(self, raw: Tail, *, answer: bool) -> None:
+        self._raw, self._plain, self._answer = raw, Tail(3 * _MAX_LIST_LAP), answer
+        self.start = self.lap = self._usual = 0
+        self.is_list = False
+        """True under list numbers; false where the counter is inside a sentence."""
+        self._whole = True
+
+    def look(self, piece: bytes, at: int, reach: int) -> bool:
+        """Take the newest piece of the raw tail, and say whether the text counts up."""
+        plain = self._plain
+        if not plain.extend(
+            piece.translate(None, _DIGITS), reach if reach < _MAX_LIST_LAP else _MAX_LIST_LAP
+        ):
+            self.lap, self._whole = 0, True
+        if plain.matched <= self._raw.matched or plain.matched * 2 < plain.period:
+            return False
+        if self._counts_up(at, len(self._raw.data) - len(piece) + len(piece.rstrip(_DIGITS))):
+            return True
+        self.lap, self._whole = 0, plain.matched < plain.period
+        return False
+
+    def finding(self, at: int) -> Finding:
+        """The repetition so far."""
+        return Finding("numbered", self.start, self.lap, at - self.start, self._usual)
+
+    def _counts_up(self, at: int, end: int) -> bool:
+        raw, plain = self._raw, self._plain
+        item = plain.text(plain.period)
+        if not _WORD.search(item * 2):
+            return False
+        size = plain.period + plain.matched
+        first = self._start_of(min(size, 2 * plain.period + 128), end)
+        last_lap = self._start_of(plain.period, end)
+        numbers = list(_NUMBER.finditer(raw.data, first, end))
+        per_lap = sum(number.start() >= last_lap for number in numbers)
+        # Any number fits the comparison as (length, digits), however long it is.
+        changes = [
+            ((len(old[0]), old[0]) < (len(new[0]), new[0]), _LIST_NUMBER.match(raw.data, new.start()))
+            for old, new in zip(numbers, numbers[per_lap:], strict=False)
+            if old[0] != new[0]
+        ]
+        rises = sum(rising for rising, _ in changes)
+        self.is_list = rises == len(changes) and all(opens_item for _, opens_item in changes)
+        in_sentence = not self._answer and 2 * rises >= len(changes) and len(_SPACED_WORD.findall(item)) >= 10
+        if not (changes and (self.is_list or in_sentence)):
+            return False
+        if not self.lap:
+            begin = self._start_of(size, end) if self._whole else first
+            self.start = at - raw.chars_in(len(raw.data) - begin)
+            lap = raw.data[last_lap:end].decode(errors="ignore")
+            self.lap = len(lap)
+            self._usual = max(_usual(lap, self.start, answer=self._answer), min(11 * self.lap, 4000), 2100)
+        if not self.is_list:
+            self._usual = max(self._usual, 4500)
+        return True
+
+    def _start_of(self, size: int, end: int) -> int:
+        """Where in the raw tail the stretch before `end` starts that has `size` bytes besides digits."""
+        data, start = self._raw.data, end
+        while size > 0 and start > 0:
+            piece = data[max(0, start - size - 64) : start]
+            others = len(piece.translate(None, _DIGITS))
+            if others > size:
+                piece = piece[-size:]
+                others = len(piece.translate(None, _DIGITS))
+            start, size = start - len(piece), size - others
+        before = data[max(0, start - 64) : start]
+        return start - len(before) + len(before.rstrip(_DIGITS))
+
+
+def _usual(lap: str, start: int, *, answer: bool) -> int:
+    """How many characters a repetition of this lap may run under the default thresholds."""
+    size = len(lap)
+    # Healthy outputs do say a thing three times running.
+    laps = size * 13 // 4 + 180
+    if answer:
+        laps = max(laps, min(11 * size, RECORDS_CHARS))
+    else:
+        # A retry throws away all the reasoning so far, and long reasoning often stutters and goes on.
+        stake = min(max(0, start - 5000) // 10, 1450)
+        laps = max(laps, DEFAULTS.repeat_chars + stake, min(10 * size, 2000) if '":' in lap else 0)
+
+    # A grid may have as many equal rows as it has columns, and some more.
+    numbers, worded = len(_NUMBER.findall(lap.encode())), _WORD.search(lap * 2)
+    if numbers and (not worded or numbers > max(20, sum(map(str.isalpha, lap)))):
+        return max(laps, min(max(4000, size * numbers * 13 // 10), 16_000) * (2 if answer else 1))
+    if worded:
+        return laps
+    signs = len("".join(lap.split())) if "\n" in lap else 0
+    return max(laps, min(max(750, size * signs * 13 // 10), 6600 if answer else 2200))
