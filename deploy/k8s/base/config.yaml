@@ -16,14 +16,34 @@ data:
     # How long a stream's repeating tail may be held back while the gate waits to see if it is a loop.
     #hold_seconds: 20
 
-    # What counts as a loop. `loop-gate calibrate` fits these to your traffic.
+    # What counts as a loop. A higher value means a later cut; `loop-gate calibrate` fits them.
     detect:
-      # The rules in use.
-      #rules: [exact, numbered]
-      # How many characters an exact repetition may run in reasoning.
-      #repeat_chars: 450
+      # The rules in use. exact: the same text, back to back. numbered: the same under a rising number.
+      # drift: prose that keeps reusing its phrases. stall: reasoning that brings nothing new. runon: words
+      # or blank space with no punctuation. classic, off by default: runs of words that occur more than once.
+      #rules: [exact, numbered, drift, stall, runon]
+      # How many characters an exact or numbered repetition may run in reasoning.
+      #repeat_chars: 550
       # The same in an answer or a tool call, where repetition may be what was asked for.
       #answer_repeat_chars: 2100
+      # How many characters reasoning may go on reusing its own phrases.
+      #drift_chars: 1800
+      # The same in an answer or a tool call.
+      #answer_drift_chars: 6000
+      # How many characters reasoning may bring next to nothing new.
+      #stall_chars: 40000
+      # How many characters reasoning may run with no punctuation.
+      #runon_chars: 3000
+      # The same in an answer or a tool call.
+      #answer_runon_chars: 12000
+      # For the classic rule: the length of a run, in words.
+      #classic_window_words: 32
+      # It judges no output with fewer words than this.
+      #classic_min_words: 3000
+      # Some run must have occurred this often.
+      #classic_repeats: 5
+      # And this share of all runs must occur more than once.
+      #classic_share: 0.35
 
     # How hard enforce mode tries.
     retry:
