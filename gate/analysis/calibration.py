@@ -34,7 +34,7 @@ MIN_MORE_LOOPS = 3
 BORDERLINE = 3
 """How many outputs of each kind are listed for each threshold."""
 
-Decision = Literal["raised", "lowered", "fits", "too_little_data", "no_gap", "too_costly"]
+Decision = Literal["raised", "lowered", "fits", "few_cuts", "too_little_data", "no_gap", "too_costly"]
 
 
 @dataclass
@@ -83,7 +83,7 @@ def calibrate(evidence: Evidence) -> Calibration:
     thresholds, fits = evidence.thresholds, []
     for key in Thresholds.__struct_fields__:
         finished, capped = (sorted(evidence.scores[key, end]) for end in (False, True))
-        if key in evidence.scored and (finished or capped):
+        if key in evidence.scored and (finished or capped) and getattr(thresholds, key) > 0:
             fits.append(fit := Fit(key, finished, capped, getattr(thresholds, key), getattr(thresholds, key)))
             _decide(fit, evidence, thresholds)
             thresholds = _with(thresholds, key, fit.after)
@@ -112,8 +112,10 @@ def _decide(fit: Fit, evidence: Evidence, thresholds: Thresholds) -> None:
     at_risk = crowd if crowd >= CROWD else cut / count
     if top >= bottom:
         fit.decision = "no_gap"
-    elif at_risk > FALSE_CUTS:
+    elif at_risk > FALSE_CUTS + 3 * math.sqrt(FALSE_CUTS / count):  # by more than chance
         _raise(fit, evidence, thresholds, scale.between(top, bottom), at_risk)
+    elif at_risk > FALSE_CUTS:
+        fit.decision = "few_cuts"
     else:
         _lower(
             fit,

@@ -19,6 +19,7 @@ _DECISIONS = {
     "raised": "Raised from {before} to {after}: outputs that finished reach it or come close.",
     "lowered": "Lowered from {before} to {after}: that catches more loops, well clear of what finished.",
     "fits": "Kept at {before}, which fits.",
+    "few_cuts": "Kept at {before}: it cuts too few of the outputs that finished to tell that from chance.",
     "too_little_data": f"Kept at {{before}}: too little data. Raising a threshold takes {MIN_TO_RAISE} "
     f"finished outputs, and lowering one takes {MIN_TO_LOWER:,}.",
     "no_gap": "Kept at {before}: there is no gap. Some outputs that finished score as high as loops that "
