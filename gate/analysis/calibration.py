@@ -4,6 +4,7 @@ A threshold moves only on evidence. It rises when finished outputs reach or crow
 can show. It falls only when that catches more loops and many finished outputs stay well clear.
 """
 
+import heapq
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
@@ -213,18 +214,19 @@ def _count(figures: Figures, case: Case, share_after_alarm: float) -> None:
 
 
 def _borderline(fit: Fit, evidence: Evidence, thresholds: Thresholds) -> list[Borderline]:
-    """The highest outputs that finished, and the lowest at the cap that no other threshold explains."""
+    """The highest output that finished, then the nearest to the threshold that no other one cuts."""
 
     def score(case: Case) -> float:
         return case.peaks.get(fit.key, 0)
 
-    def is_borderline(case: Case) -> bool:
-        others = any(peak >= getattr(thresholds, key) for key, peak in case.peaks.items() if key != fit.key)
-        return not others and score(case) <= 4 * fit.after
+    def is_undecided(case: Case) -> bool:
+        return not any(peak >= getattr(thresholds, key) for key, peak in case.peaks.items() if key != fit.key)
 
-    near = sorted((case for case in evidence.cases if score(case) >= fit.before * REACH), key=score)
-    finished = [case for case in reversed(near) if not case.capped][:BORDERLINE]
-    capped = [case for case in near if case.capped and is_borderline(case)][:BORDERLINE]
+    cases = [case for case in evidence.cases if score(case) >= fit.before * REACH]
+    near = sorted(filter(is_undecided, cases), key=lambda case: abs(math.log(score(case) / fit.after)))
+    highest = heapq.nlargest(1, (case for case in cases if not case.capped), key=score)
+    finished = [*highest, *(case for case in near if not case.capped and case not in highest)][:BORDERLINE]
+    capped = [case for case in near if case.capped and score(case) <= 4 * fit.after][:BORDERLINE]
     found = []
     for case in finished + capped:
         output = evidence.text(case)
