@@ -82,12 +82,17 @@ def test_the_output_is_a_config_that_gives_the_figures_shown(cli):
     assert fitted.repeat_chars == NOW
 
 
-def test_borderline_outputs_are_named_with_their_lap(cli):
-    first = calibrate(cli, jsonl({"text": text, "finish_reason": "stop"} for text in REPETITIVE))[
-        "borderline"
-    ][0]
+def test_a_borderline_output_is_named_with_its_lap(cli):
+    rows = jsonl({"text": text, "finish_reason": "stop"} for text in (HEALTHY, LOOP, REPETITIVE[0]))
+    first = calibrate(cli, rows)["borderline"][0]
 
-    assert (first["name"], sorted(first["lap"])) == ("input:30", sorted(LAP))
+    assert (first["name"], sorted(first["lap"])) == ("input:2", sorted(LAP))
+
+
+def test_borderline_outputs_are_the_highest_and_those_nearest_the_threshold(cli):
+    result = calibrate(cli, shadow_log([0.1, 0.6, 0.9, 1.2, 5, 9], [0.2, 0.8, 2, 50]))
+
+    assert [item["score"] / NOW for item in result["borderline"]] == pytest.approx([9, 0.9, 1.2, 0.8, 2])
 
 
 def test_rows_with_no_finish_reason_keep_the_defaults_unless_told(cli):
