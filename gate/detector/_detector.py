@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gate.detector._classic import Classic
-from gate.detector._drift import Drift
+from gate.detector._drift import WINDOW, Drift, Stall, locate
 from gate.detector._finding import Finding
-from gate.detector._periodic import RECORDS_CHARS, Exact, Numbered, chars_before_hold
+from gate.detector._periodic import RECORDS_CHARS, STUTTER_CHARS, Exact, Numbered, chars_before_hold
 from gate.detector._request import Messages, Request
 from gate.detector._runon import RunOn
 from gate.detector._settings import DEFAULTS, RULES, Channel, Thresholds
-from gate.detector._tail import Tail, reach_of
+from gate.detector._tail import DIGITS, Tail, reach_of
 
 STRIDE = 64
 """Characters between two looks, at most."""
 
 TAIL_BYTES = 48 << 10
 """About 12,000 tokens in any script. A lap must fit in it."""
+
+_LIST_LAP_BYTES = 2048
+"""A numbered list with a longer lap is left to `drift` and `stall`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +74,12 @@ class Detector:
         self._allowances: dict[str, tuple[int, int]] = {}
         self._tail = tail = Tail(TAIL_BYTES)
         self._exact = Exact(tail, answer=answer)
-        self._numbered = Numbered(tail, answer=answer) if "numbered" in keys else None
-        self._drift = Drift(tail, answer=answer)
-        self._runon = RunOn() if "runon" in keys else None
+        self._plain = plain = Tail(3 * _LIST_LAP_BYTES if answer else WINDOW)
+        self._numbered = Numbered(tail, plain, answer=answer)
+        self._samplers: list[Drift | Stall] = [Drift(tail, answer=answer)] if "drift" in keys else []
+        if "stall" in keys:
+            self._samplers.append(Stall(plain))
+        self._runon = RunOn()
         self._classic = Classic(thresholds) if "classic" in keys else None
         self._pending = ""
         self._looks = 0
@@ -111,17 +117,25 @@ class Detector:
         piece = text.encode("utf-8", "replace")
         self._looks += 1
         self._next_look, self.repeating = at + STRIDE, False
-        tail, numbered, reach = self._tail, self._numbered, reach_of(self._looks)
+        tail, reach = self._tail, reach_of(self._looks)
         if not tail.extend(piece, reach) and tail.period:
             self._exact.restart(at)
         if tail.period and "exact" in self._keys:
             self._follow(self._exact, at)
-        if numbered and numbered.look(piece, at, reach):
+
+        plain, numbered = self._plain, self._numbered
+        if not plain.extend(
+            piece.translate(None, DIGITS), reach if reach < _LIST_LAP_BYTES else _LIST_LAP_BYTES
+        ):
+            numbered.restart()
+        if plain.matched > tail.matched and "numbered" in self._keys and numbered.look(piece, at):
             self._follow(numbered, at, hold=numbered.is_list)
-        if at >= self._drift.due:
-            for finding in self._drift.look(at):
-                self._weigh(finding, at)
-        if self._runon and (run := self._runon.look(text, at)):
+
+        for sampler in self._samplers:
+            if at >= sampler.due:
+                for finding in sampler.look(at):
+                    self._weigh(finding, at)
+        if run := self._runon.look(text, at):
             self._weigh(run, at)
 
     def _follow(self, rule: Exact | Numbered, at: int, hold: bool = True) -> None:
@@ -152,7 +166,7 @@ class Detector:
         """No rule cuts what would be allowed as an exact repetition."""
         if self._answer:
             return max(self._thresholds.answer_repeat_chars, RECORDS_CHARS)
-        return self._thresholds.repeat_chars
+        return max(self._thresholds.repeat_chars, STUTTER_CHARS + 500)
 
     def _allowance(self, finding: Finding) -> int:
         start, allowed = self._allowances.get(finding.rule, (None, 0))
@@ -166,7 +180,7 @@ class Detector:
 
     def _periodic(self) -> Exact | Numbered | None:
         """The rule that knows the lap, if the text now repeats back to back."""
-        if self._numbered and self._numbered.lap:
+        if self._numbered.lap:
             return self._numbered
         return self._exact if 0 < self._tail.period <= self._tail.matched else None
 
@@ -175,7 +189,7 @@ class Detector:
             return Verdict(finding.rule, at, finding.start + finding.lap, finding.lap)
         if finding.rule == "runon":
             return Verdict(finding.rule, at, finding.start, STRIDE)
-        onset, lap = self._drift.locate(finding.start, at)
+        onset, lap = locate(self._tail, finding.start, at)
         if (periodic := self._periodic()) and periodic.start <= onset:
             onset, lap = periodic.start + periodic.lap, periodic.lap
         return Verdict(finding.rule, at, onset, lap)

@@ -15,11 +15,13 @@ WINDOW = 16 << 10
 """Bytes in which a phrase is counted."""
 
 _PHRASE_CHARS = 12
+_STALL_PHRASE_CHARS = 16
 _PASSAGE_CHARS = 48
 _BUSY_CHARS = 64
 """Between samples while a stretch is suspected of drift."""
 _IDLE_CHARS = 512
-"""Between samples otherwise. `stall` never samples more often."""
+"""Between samples otherwise."""
+_STALL_CHARS = 1024
 
 
 def _byte_table(*groups: tuple[bytes, bytes]) -> bytes:
@@ -40,22 +42,32 @@ _KINDS = _byte_table(
 )
 
 
-def _measure(text: str) -> tuple[int, int, float]:
-    """The letters, the digits, and a weight from 1 for plain words down to 0 for names, numbers and signs."""
+def _measure(text: str) -> tuple[float, bool]:
+    """How far the text is prose, from 0 to 1, and whether it has varied words at all.
+
+    Names, numbers and signs are not prose: healthy work on a problem repeats them freely.
+    """
     kinds = text.encode().translate(_KINDS)
-    digits, capitals = kinds.count(b"0"), kinds.count(b"A")
-    letters = kinds.count(b"a") + capitals
+    capitals = kinds.count(b"A")
+    words = kinds.count(b"a") + capitals - 8 * kinds.count(b"0")
     if not text.isascii():
         capitals = sum(map(str.isupper, text))
-    plain = letters - 6 * capitals - 4 * digits - 2 * kinds.count(b"#")
-    return letters, digits, min(1, max(0, plain / len(text) - 0.6) * 5)
+    plain = (words - 6 * capitals - 2 * kinds.count(b"#")) / len(text)
+    return min(1, max(0, plain - 0.6) / 0.3), words > 0 and len(set(text)) >= 12
 
 
 class _Balance:
-    __slots__ = ("chars", "start")
+    """The more healthy text came first, the more a retry throws away, and the less a balance counts."""
 
-    def __init__(self) -> None:
+    __slots__ = ("_doubling", "_most", "_rule", "chars", "start")
+
+    def __init__(self, rule: str, doubling: int = 1, most: float = 1) -> None:
+        self._rule, self._doubling, self._most = rule, doubling, most
         self.chars, self.start = 0.0, 0
+
+    def finding(self) -> Finding:
+        stake = min(1 + self.start / self._doubling, self._most)
+        return Finding(self._rule, self.start, 0, self.chars / stake)
 
     def add(self, gain: float, chars: int, at: int) -> None:
         """Book the last `chars` characters, each at `gain`."""
@@ -64,64 +76,83 @@ class _Balance:
         self.chars = max(0, self.chars + gain * chars)
 
 
-class Drift:
-    """The balances of both rules."""
+def _uses(tail: Tail, phrase: str) -> int:
+    """How often the recent text had this phrase before."""
+    return max(0, tail.data.count(phrase.encode(), -WINDOW) - 1)
 
-    __slots__ = ("_answer", "_passages", "_phrases", "_samples", "_stall", "_stall_at", "_tail", "due")
+
+def _wander(sample: int) -> int:
+    """How far from the end to sample. Rows of a fixed width must not be sampled in one column."""
+    return sample * 31 % 53
+
+
+class Drift:
+    """Keeps one balance for prose, which may drift freely, and one for any text that all but repeats."""
+
+    __slots__ = ("_answer", "_passages", "_phrases", "_samples", "_tail", "due")
 
     def __init__(self, tail: Tail, *, answer: bool) -> None:
         self._tail, self._answer = tail, answer
-        self._phrases, self._passages, self._stall = _Balance(), _Balance(), _Balance()
-        self._stall_at = self._samples = 0
+        self._phrases = _Balance("drift")
+        self._passages = _Balance("drift", doubling=8000, most=4)
+        self._samples = 0
         self.due = _IDLE_CHARS
         """The position from which the next sample is wanted."""
 
     def look(self, at: int) -> list[Finding]:
         """Take a sample, and return the stretches that are under suspicion."""
-        text, data = self._tail.text(512)[-128:], self._tail.data
-        # The offset wanders, or rows of a fixed width would always be sampled in the same column.
         self._samples += 1
-        sample = text[: len(text) - self._samples * 31 % 53]
-        uses = data.count(sample[-_PHRASE_CHARS:].encode(), -WINDOW) - 1
-        letters, digits, prose = _measure(text) if uses > 0 else (0, 0, 0)
-
-        # Prose may drift freely: a phrase counts from its third use, and a new one costs little.
-        self._phrases.add(prose * min(1, (uses - 1) / 3) if uses > 0 else -0.5, _BUSY_CHARS, at)
-        if not self._answer:
-            # Code and data must all but repeat: a passage counts from its fourth use, and a new one is dear.
-            worded = letters > 8 * digits and len(set(text)) >= 12
-            if self._passages.chars or (uses > 2 and worded):
-                copies = data.count(sample[-_PASSAGE_CHARS:].encode(), -WINDOW) - 1
-                self._passages.add(
-                    worded * min(max(0, copies - 2), 4) / 5 if copies else -16, _BUSY_CHARS, at
-                )
-        findings = [Finding("drift", b.start, 0, b.chars) for b in (self._phrases, self._passages) if b.chars]
-        busy = bool(findings)
-
-        if (chars := at - self._stall_at) >= _IDLE_CHARS:
-            self._stall_at, stall = at, self._stall
-            stall.add(min(1, uses / 8) * (letters > 0) if uses > 0 else -1, chars, at)
-            # The more healthy reasoning came first, the more it takes.
-            findings.append(Finding("stall", stall.start, 0, stall.chars / min(1 + stall.start / 2000, 6)))
-
-        self.due = at + _BUSY_CHARS if busy else self._stall_at + _IDLE_CHARS
+        text = self._tail.text(512)[-128:]
+        sample = text[: len(text) - _wander(self._samples)]
+        uses = _uses(self._tail, sample[-_PHRASE_CHARS:])
+        prose, worded = _measure(text) if uses > 1 else (0, False)
+        # A phrase counts from its third use, and a new one costs little.
+        self._phrases.add(prose * min(1, (uses - 1) / 3) if uses else -0.75, _BUSY_CHARS, at)
+        # A passage counts from its fourth use, and a new one is dear. An answer may be a file like that.
+        if not self._answer and (self._passages.chars or worded):
+            uses = _uses(self._tail, sample[-_PASSAGE_CHARS:])
+            self._passages.add(worded * min(max(0, uses - 2), 4) / 6 if uses else -16, _BUSY_CHARS, at)
+        findings = [balance.finding() for balance in (self._phrases, self._passages) if balance.chars]
+        self.due = at + (_BUSY_CHARS if findings else _IDLE_CHARS)
         return findings
 
-    def locate(self, start: int, at: int) -> tuple[int, int]:
-        """The onset and the lap of a stretch: back to where longer phrases stop having been used before."""
-        data = self._tail.data
-        step = 24 * len(data) // self._tail.chars_in(len(data))
-        balance = best = 0
-        begin, gaps = len(data), [step]
-        for end in range(len(data), step, -2 * step):
-            twin = data.rfind(data[end - step : end], max(0, end - WINDOW), end - 1)
-            balance += 1 if twin >= 0 else -1
-            if twin >= 0:
-                gaps.append(end - step - twin)
-            if balance > best:
-                best, begin = balance, end - step
-            elif balance < best - 32:
-                break
-        onset, lap = at - self._tail.chars_in(len(data) - begin), self._tail.chars_in(median_low(gaps))
-        # The balance knows better where the stretch is older than the tail, or made of short phrases.
-        return (start if not best or onset - start > (at - start) // 3 else onset), lap
+
+class Stall:
+    """Keeps a balance for any text with letters, its digits aside."""
+
+    __slots__ = ("_balance", "_plain", "due")
+
+    def __init__(self, plain: Tail) -> None:
+        self._plain = plain
+        self._balance = _Balance("stall", doubling=3000, most=6)
+        self.due = _STALL_CHARS
+
+    def look(self, at: int) -> list[Finding]:
+        """Take a sample, and return the stretch that is under suspicion."""
+        text = self._plain.text(512)[-128:]
+        phrase = text[: len(text) - _wander(self.due // _STALL_CHARS)][-_STALL_PHRASE_CHARS:]
+        self._balance.add(any(map(str.isalpha, text)) if _uses(self._plain, phrase) else -1, _STALL_CHARS, at)
+        self.due += _STALL_CHARS
+        return [self._balance.finding()] if self._balance.chars else []
+
+
+def locate(tail: Tail, start: int, at: int) -> tuple[int, int]:
+    """The onset and the lap of a stretch: back to where longer phrases stop having been used before."""
+    data = tail.data
+    step = 24 if tail.chars_in(1024) > 768 else 32
+    balance = best = 0
+    begin, gaps = len(data), [step]
+    for end in range(len(data), step, -2 * step):
+        twin = data.rfind(data[end - step : end], max(0, end - WINDOW), end - 1)
+        balance += 2 if twin >= 0 else -1
+        if twin >= 0:
+            gaps.append(end - step - twin)
+        if balance > best:
+            best, begin = balance, end - step
+        elif balance < best - 32:
+            break
+    onset, lap = at - tail.chars_in(len(data) - begin), tail.chars_in(median_low(gaps))
+    # The balance knows better where the stretch is older than the tail, or made of short phrases.
+    if not best or onset - start > (at - start) // 3:
+        return start, lap
+    return max(onset, start - 4 * lap), lap

@@ -4,17 +4,18 @@ import re
 
 from gate.detector._finding import Finding
 from gate.detector._settings import DEFAULTS
-from gate.detector._tail import Tail
+from gate.detector._tail import DIGITS, Tail
 
 RECORDS_CHARS = 11_000
 """Room for ten identical records of 1,000 characters in an answer."""
 
-_DIGITS = b"0123456789"
-_MAX_LIST_LAP = 2048
-"""In bytes. A list with a longer lap is left to `drift` and `stall`."""
+STUTTER_CHARS = 2000
+"""The most that a short lap of words gets in reasoning."""
+
 
 _WORD = re.compile(r"[a-zA-Z]{2}|[^\W\d\x00-\x7f]")
 _SPACED_WORD = re.compile(r" [^\W\d]+(?=[ ,.])")
+_FORMULA = re.compile(r"\\[a-z]{3}")
 _NUMBER = re.compile(rb"\d+")
 _LIST_NUMBER = re.compile(
     r"(?<![A-Za-z_])(?<!\w[(\[])\d+(?:[.):\]](?!\d)|、|．|）|：)|(?<=\n)\d+ |(?<=第)\d".encode()
@@ -53,23 +54,23 @@ class Numbered:
 
     __slots__ = ("_answer", "_plain", "_raw", "_usual", "_whole", "is_list", "lap", "start")
 
-    def __init__(self, raw: Tail, *, answer: bool) -> None:
-        self._raw, self._plain, self._answer = raw, Tail(3 * _MAX_LIST_LAP), answer
+    def __init__(self, raw: Tail, plain: Tail, *, answer: bool) -> None:
+        self._raw, self._plain, self._answer = raw, plain, answer
         self.start = self.lap = self._usual = 0
         self.is_list = False
         """True under list numbers; false where the counter is inside a sentence."""
         self._whole = True
 
-    def look(self, piece: bytes, at: int, reach: int) -> bool:
-        """Take the newest piece of the raw tail, and say whether the text counts up."""
+    def restart(self) -> None:
+        """Take up the plain tail's new period."""
+        self.lap, self._whole = 0, True
+
+    def look(self, piece: bytes, at: int) -> bool:
+        """Whether the text, whose newest piece this is, counts up."""
         plain = self._plain
-        if not plain.extend(
-            piece.translate(None, _DIGITS), reach if reach < _MAX_LIST_LAP else _MAX_LIST_LAP
-        ):
-            self.lap, self._whole = 0, True
-        if plain.matched <= self._raw.matched or plain.matched * 2 < plain.period:
+        if plain.matched * 2 < plain.period:
             return False
-        if self._counts_up(at, len(self._raw.data) - len(piece) + len(piece.rstrip(_DIGITS))):
+        if self._counts_up(at, len(self._raw.data) - len(piece) + len(piece.rstrip(DIGITS))):
             return True
         self.lap, self._whole = 0, plain.matched < plain.period
         return False
@@ -96,7 +97,8 @@ class Numbered:
         ]
         rises = sum(rising for rising, _ in changes)
         self.is_list = rises == len(changes) and all(opens_item for _, opens_item in changes)
-        in_sentence = not self._answer and 2 * rises >= len(changes) and len(_SPACED_WORD.findall(item)) >= 10
+        # Rows of data count up for good reasons; a sentence or a formula that does so is running away.
+        in_sentence = not self._answer and 2 * rises >= len(changes) and _is_sentence(item)
         if not (changes and (self.is_list or in_sentence)):
             return False
         if not self.lap:
@@ -104,7 +106,9 @@ class Numbered:
             self.start = at - raw.chars_in(len(raw.data) - begin)
             lap = raw.data[last_lap:end].decode(errors="ignore")
             self.lap = len(lap)
-            self._usual = max(_usual(lap, self.start, answer=self._answer), min(11 * self.lap, 4000), 2100)
+            self._usual = max(
+                _usual(lap, self.start, answer=self._answer), min(12 * self.lap, 4000), 5 * self.lap, 2100
+            )
         if not self.is_list:
             self._usual = max(self._usual, 4500)
         return True
@@ -114,32 +118,37 @@ class Numbered:
         data, start = self._raw.data, end
         while size > 0 and start > 0:
             piece = data[max(0, start - size - 64) : start]
-            others = len(piece.translate(None, _DIGITS))
+            others = len(piece.translate(None, DIGITS))
             if others > size:
                 piece = piece[-size:]
-                others = len(piece.translate(None, _DIGITS))
+                others = len(piece.translate(None, DIGITS))
             start, size = start - len(piece), size - others
         before = data[max(0, start - 64) : start]
-        return start - len(before) + len(before.rstrip(_DIGITS))
+        return start - len(before) + len(before.rstrip(DIGITS))
+
+
+def _is_sentence(item: str) -> bool:
+    return len(_SPACED_WORD.findall(item)) >= 10 or ("\n" not in item and bool(_FORMULA.search(item)))
 
 
 def _usual(lap: str, start: int, *, answer: bool) -> int:
     """How many characters a repetition of this lap may run under the default thresholds."""
     size = len(lap)
     # Healthy outputs do say a thing three times running.
-    laps = size * 13 // 4 + 180
+    laps = size * 7 // 2 + 180
     if answer:
         laps = max(laps, min(11 * size, RECORDS_CHARS))
     else:
         # A retry throws away all the reasoning so far, and long reasoning often stutters and goes on.
-        stake = min(max(0, start - 5000) // 10, 1450)
-        laps = max(laps, DEFAULTS.repeat_chars + stake, min(10 * size, 2000) if '":' in lap else 0)
+        stutter = DEFAULTS.repeat_chars + max(0, start - 5000) // 10
+        records = 10 * size if '":' in lap else 0
+        laps = max(laps, min(max(stutter, records), STUTTER_CHARS))
 
     # A grid may have as many equal rows as it has columns, and some more.
     numbers, worded = len(_NUMBER.findall(lap.encode())), _WORD.search(lap * 2)
     if numbers and (not worded or numbers > max(20, sum(map(str.isalpha, lap)))):
-        return max(laps, min(max(4000, size * numbers * 13 // 10), 16_000) * (2 if answer else 1))
+        return max(laps, min(max(4000, size * numbers * 7 // 5), 16_000) * (2 if answer else 1))
     if worded:
         return laps
     signs = len("".join(lap.split())) if "\n" in lap else 0
-    return max(laps, min(max(750, size * signs * 13 // 10), 6600 if answer else 2200))
+    return max(laps, min(max(750, size * signs * 7 // 5), 6600 if answer else 2200))

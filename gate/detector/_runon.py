@@ -18,9 +18,18 @@ class RunOn:
 
     def look(self, text: str, at: int) -> Finding | None:
         """Take the characters up to `at`."""
-        marked = "." in text or "," in text
-        if marked or not (text.isspace() or (text.count(" ") > len(text) // 32 and _WORDS.fullmatch(text))):
+        if "." in text or "," in text or not _runs_on(text):
             self._start = at
         elif at - self._start >= _SHORTEST:
             return Finding("runon", self._start, 0, at - self._start)
         return None
+
+
+def _runs_on(text: str) -> bool:
+    if text.isspace():
+        return True
+    # Letters with no spaces may be DNA or Thai, and many capitals make a chain of names.
+    spaces = text.count(" ")
+    return (
+        spaces > len(text) // 32 and bool(_WORDS.fullmatch(text)) and 3 * sum(map(str.isupper, text)) < spaces
+    )

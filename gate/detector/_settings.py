@@ -20,9 +20,9 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     rules: tuple[RuleName, ...] = ("exact", "numbered", "drift", "stall", "runon")
     repeat_chars: _Count = 550
     answer_repeat_chars: _Count = 2100
-    drift_chars: _Count = 2000
-    answer_drift_chars: _Count = 6000
-    stall_chars: _Count = 45_000
+    drift_chars: _Count = 1400
+    answer_drift_chars: _Count = 4000
+    stall_chars: _Count = 55_000
     runon_chars: _Count = 3000
     answer_runon_chars: _Count = 12_000
     classic_window_words: Annotated[int, Meta(ge=1, le=1000)] = 32

@@ -3,6 +3,9 @@
 PROBE = 48
 """Bytes that must match an earlier place for that distance to be tried as a period."""
 
+DIGITS = b"0123456789"
+
+_FAR = 1200
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
@@ -33,11 +36,11 @@ class Tail:
             del data[: self.limit // 16]
         if self.period and data.endswith(piece, 0, -self.period):
             self.matched += len(piece)
-            return True
+            return reach < _FAR or not self._found_outer_loop(reach)
         self.period = self.matched = 0
         twin = data.rfind(data[-PROBE:], -reach, -1)
         if twin >= 0 and data:
-            self._choose_period(len(data) - PROBE - twin, reach)
+            self.period, self.matched = self._best_period(len(data) - PROBE - twin, reach)
         return False
 
     def chars_in(self, size: int) -> int:
@@ -48,15 +51,23 @@ class Tail:
         """The whole characters in the last `size` bytes."""
         return self.data[-size:].decode(errors="ignore")
 
-    def _choose_period(self, period: int, reach: int) -> None:
-        """A lap may repeat parts of itself, so a farther twin wins if it matches further back."""
+    def _found_outer_loop(self, reach: int) -> bool:
+        """Without this, a long lap would hide wherever the far looks all fall into its inner repeats."""
+        period, matched = self._best_period(self.period, reach)
+        if period == self.period or matched < period:
+            return False
+        self.period, self.matched = period, matched
+        return True
+
+    def _best_period(self, period: int, reach: int) -> tuple[int, int]:
+        """A lap may repeat parts of itself, so a farther twin wins if it matches a quarter further back."""
         data = self.data
-        for _ in range(8):
-            self.period, self.matched = period, self._match_length(period)
-            probe = self.matched + 1
+        while True:
+            matched = self._match_length(period)
+            probe = matched + matched // 4 + 1
             twin = data.rfind(data[-probe:], -reach - probe, -1)
             if twin < 0:
-                return
+                return period, matched
             period = len(data) - probe - twin
 
     def _match_length(self, period: int) -> int:
