@@ -8,7 +8,6 @@ import pytest
 import structlog
 from aiohttp import web
 from hypothesis import settings
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from yarl import URL
@@ -16,6 +15,7 @@ from yarl import URL
 from gate.demo.engine import Engine
 from gate.proxy.server import serving
 from gate.reload import LiveConfig
+from gate.telemetry.tracing import Tracing
 from tests.rig import Rig
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -60,11 +60,12 @@ def start(stack, listen, tmp_path):
         engine = upstream = upstream or Engine()
         if not isinstance(upstream, str):
             upstream = await listen(getattr(engine, "app", engine))
-        path, spans, provider = tmp_path / "config.yaml", InMemorySpanExporter(), TracerProvider()
+        path, spans = tmp_path / "config.yaml", InMemorySpanExporter()
         path.write_text(config)
-        provider.add_span_processor(SimpleSpanProcessor(spans))
         logs = stack.enter_context(structlog.testing.capture_logs())
-        gate = serving(URL(upstream), LiveConfig(path), engine=kind, tracer=provider.get_tracer("test"))
+        gate = serving(
+            URL(upstream), LiveConfig(path), engine=kind, tracing=Tracing(SimpleSpanProcessor(spans))
+        )
         running = await stack.enter_async_context(gate)
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), auto_decompress=False)
         return Rig(running, await stack.enter_async_context(session), engine, upstream, path, logs, spans)

@@ -3,21 +3,24 @@
 import argparse
 import asyncio
 import contextlib
+import ctypes
 import gc
 import resource
 import signal
+import sys
 from pathlib import Path
 
 import uvloop
-from opentelemetry.trace import Tracer
 
 from gate.dialects.call import ENGINE_KINDS
 from gate.proxy.server import serving
 from gate.proxy.upstream import parse_url
 from gate.reload import LiveConfig
-from gate.telemetry import log, tracing
+from gate.telemetry import log
+from gate.telemetry.tracing import Tracing, from_environment
 
 FLUSH_SECONDS = 2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
@@ -41,15 +44,14 @@ def port(text: str) -> int:
 def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         stack.callback(log.start().close, FLUSH_SECONDS)
-        provider = tracing.start()
-        if provider:
-            stack.callback(tracing.stop, provider, FLUSH_SECONDS)
+        if tracing := from_environment():
+            stack.callback(tracing.stop, FLUSH_SECONDS)
         _tune_process()
-        uvloop.run(_serve(args, provider.get_tracer("loop-gate") if provider else None))
+        uvloop.run(_serve(args, tracing))
     return 0
 
 
-async def _serve(args: argparse.Namespace, tracer: Tracer | None) -> None:
+async def _serve(args: argparse.Namespace, tracing: Tracing | None) -> None:
     url, stop, loop = parse_url(args.upstream), asyncio.Event(), asyncio.get_running_loop()
     config = LiveConfig(args.config, fail_open=args.fail_open)
     for number in _STOP_SIGNALS:
@@ -61,7 +63,7 @@ async def _serve(args: argparse.Namespace, tracer: Tracer | None) -> None:
         port=args.port,
         admin_port=args.admin_port,
         engine=args.engine,
-        tracer=tracer,
+        tracing=tracing,
     ) as running:
         log.logger.info(
             "serving", host=args.host, port=running.port, admin_port=running.admin_port, upstream=str(url)
@@ -76,6 +78,12 @@ def _tune_process() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # By default glibc hands each large body's memory back to the kernel, and faults it in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 16 << 20)
     # A full collection pauses every stream; it need not walk the imported modules.
     gc.freeze()
     gc.set_threshold(10_000)
+    # The exporter's thread would otherwise keep tokens waiting for 5 ms at a time.
+    sys.setswitchinterval(0.0005)

@@ -9,6 +9,9 @@ import orjson
 EngineKind = Literal["vllm", "sglang", "llama.cpp", "generic"]
 ENGINE_KINDS: tuple[EngineKind, ...] = get_args(EngineKind)
 
+Parts = list[bytes | memoryview]
+"""A body, in pieces."""
+
 OPT_OUT_FIELD = "loop_gate"
 
 _decode_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -20,7 +23,7 @@ class Call:
 
     __slots__ = ("_fields", "body", "engine", "stream")
 
-    def __init__(self, body: bytes | bytearray) -> None:
+    def __init__(self, body: bytes) -> None:
         self.body = body
         self._fields = _decode_top_level(body)
         self.stream = self.get("stream") is True
@@ -59,10 +62,13 @@ class Call:
         """The undecoded items of a list."""
         return msgspec.json.decode(self._fields[key], type=list[msgspec.Raw])
 
-    def edited(self, changes: Mapping[str, Any]) -> bytes | bytearray:
-        """The body with these fields replaced in place, or added at the end."""
+    def edited(self, changes: Mapping[str, Any]) -> Parts:
+        """The body with these fields replaced in place, or added at the end. Nothing else is copied."""
         if not changes:
-            return self.body
-        fields = {**self._fields, **changes}
-        fields.pop(OPT_OUT_FIELD, None)
-        return msgspec.json.encode(fields)
+            return [self.body]
+        parts: Parts = []
+        for key, value in {**self._fields, **changes}.items():
+            if key != OPT_OUT_FIELD:
+                encoded = value if isinstance(value, msgspec.Raw) else msgspec.json.encode(value)
+                parts += (b"%b%b:" % (b"," if parts else b"{", orjson.dumps(key)), memoryview(encoded))
+        return [*parts, b"}"]

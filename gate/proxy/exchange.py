@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from aiohttp import ClientResponse, StreamReader, hdrs
 from multidict import CIMultiDict
-from opentelemetry.trace import Tracer
 
 from gate.config import Config
 from gate.dialects import Dialect
 from gate.dialects.call import Call
+from gate.proxy.batching import Batching
 from gate.proxy.client import Client
 from gate.proxy.engine import Engine
 from gate.proxy.pump import Pump
@@ -25,14 +25,12 @@ from gate.recovery.reader import Context
 from gate.samples import SampleStore
 from gate.telemetry import log, metrics
 from gate.telemetry.record import Record
-from gate.telemetry.tracing import Trace
+from gate.telemetry.tracing import Trace, Tracing
 
 MODE_HEADER = "X-Loop-Gate"
 ATTEMPTS_HEADER = "X-Loop-Gate-Attempts"
 MAX_BODY_BYTES = 48 << 20
 """A larger request is relayed unwatched."""
-_BODY_COPIES = 2
-"""The client's, and the edited one that goes to the engine."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +39,8 @@ class Services:
 
     upstream: Upstream
     engine: Engine
-    tracer: Tracer | None = None
+    tracing: Tracing | None = None
+    batching: Batching = field(default_factory=Batching)
     budget: Budget = field(default_factory=Budget)
     samples: SampleStore = field(default_factory=SampleStore)
 
@@ -100,19 +99,19 @@ class Exchange:
         if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
             return self._relay_unread(_chain([], content), "compressed")
         expected = self._request.content_length or 0
-        if expected > MAX_BODY_BYTES or not self._lease.keep(expected * _BODY_COPIES):
+        if expected > MAX_BODY_BYTES or not self._lease.keep(expected):
             return self._relay_unread(_chain([], content), "too_large")
         while data := await content.readany():
             parts.append(data)
             size += len(data)
-            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep(len(data) * _BODY_COPIES)):
+            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep(len(data))):
                 return self._relay_unread(_chain(parts, content), "too_large")
         body = b"".join(parts)
         parts.clear()
         try:
             return Call(body)
         except (ValueError, RecursionError):
-            return self._relay_unread(body, "unreadable")
+            return self._relay_unread([body], "unreadable")
 
     def _relay_unread(self, body: Body, reason: str) -> Call:
         self._unread_body = body
@@ -136,7 +135,7 @@ class Exchange:
     async def _attempt(self, generation: Generation, send: Send) -> Command:
         upstream, client = self._services.upstream, self._client
         client.write(send.to_client)
-        may_batch = send.is_gathered and upstream.is_local
+        may_batch = upstream.is_local and self._services.batching.pays(send.gathered_kind)
         body = send.body if self._unread_body is None else self._unread_body
         try:
             source = await upstream.send(self._request, self._headers(send, may_batch=may_batch), body)
@@ -154,6 +153,7 @@ class Exchange:
                 await client.begin(source, _marks(generation), may_change=isinstance(reader, Guard))
             may_batch &= source.headers.get(hdrs.CONNECTION, "").lower() == "close"
             is_broken = await Pump(source, reader, client, reader.context.clock, may_batch=may_batch).run()
+        self._services.batching.note(send.gathered_kind, reader.events)
         if is_broken and not reader.stopped:
             metrics.UPSTREAM_ERRORS.inc()
         return generation.closed(is_broken=is_broken)
@@ -166,12 +166,10 @@ class Exchange:
             headers[hdrs.CONNECTION] = "close"
         if len(attempts) > 1 and "X-Override-Rid" in headers:  # SGLang refuses an id that it just aborted
             headers["X-Override-Rid"] += f"-{len(attempts) - 1}"
-        if tracer := self._services.tracer:
+        if tracing := self._services.tracing:
             try:
-                self._trace = self._trace or Trace(
-                    tracer, self._request.headers, self._record, self._arrived_ns
-                )
-                headers["traceparent"] = self._trace.attempt(attempts[-1].started)
+                self._trace = self._trace or Trace(tracing, self._request.headers, self._arrived_ns)
+                headers["traceparent"], self._record.trace_id = self._trace.attempt(), self._trace.id
             except Exception as error:
                 log.fault("telemetry", error)
         return headers
@@ -205,7 +203,7 @@ class Exchange:
         metrics.generation(self._record)
         log.generation(self._record)
         if self._trace:
-            self._trace.finish(self._record)
+            self._trace.emit(self._record)
 
     def _clock(self) -> float:
         return time.monotonic() - self._arrived

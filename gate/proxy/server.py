@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from aiohttp import web
-from opentelemetry.trace import Tracer
 from yarl import URL
 
 from gate.dialects.call import EngineKind
@@ -17,10 +16,11 @@ from gate.proxy.exchange import Services
 from gate.proxy.gateway import Gateway
 from gate.proxy.upstream import MAX_HEADER_BYTES, MAX_HEADERS, Upstream
 from gate.reload import LiveConfig
+from gate.telemetry.tracing import Tracing
 
 BACKLOG = 4096
 TIDY_SECONDS = 60
-READ_BUFFER_BYTES = 128 << 10
+READ_BUFFER_BYTES = 256 << 10
 """Of a request's body that the engine has not taken yet; aiohttp stops reading at twice this."""
 
 
@@ -40,13 +40,13 @@ async def serving(
     port: int = 0,
     admin_port: int = 0,
     engine: EngineKind | None = None,
-    tracer: Tracer | None = None,
+    tracing: Tracing | None = None,
 ) -> AsyncIterator[Running]:
     """Serve until the block ends; then take no new connection, and let running requests finish."""
     async with contextlib.AsyncExitStack() as stack:
         upstream = Upstream(url)
         stack.push_async_callback(upstream.session.close)
-        gateway = Gateway(Services(upstream, Engine(upstream, engine), tracer), config)
+        gateway = Gateway(Services(upstream, Engine(upstream, engine), tracing), config)
         stack.callback(gateway.services.samples.close, 2)
         server = web.Server(
             gateway.handle,

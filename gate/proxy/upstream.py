@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterable, AsyncIterator
 from ipaddress import ip_address
+from itertools import groupby
 
 import aiohttp
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from gate.dialects.call import Parts
 from gate.errors import UserError
 
 MAX_HEADER_BYTES = 64 << 10
@@ -15,6 +17,7 @@ MAX_HEADERS = 512
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 3
 """Both engines close an idle connection after 5 s, and a request that meets that close is lost."""
+_SMALL_BYTES = 128 << 10
 _SLICE_BYTES = 1 << 20
 
 _HOP_BY_HOP = (
@@ -22,7 +25,7 @@ _HOP_BY_HOP = (
     *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Expect"),
 )
 
-Body = bytes | bytearray | AsyncIterable[bytes] | None
+Body = Parts | AsyncIterable[bytes] | None
 FAILURES = (aiohttp.ClientError, TimeoutError)
 
 
@@ -76,12 +79,14 @@ class Upstream:
 
     async def send(self, request: web.BaseRequest, headers: CIMultiDict[str], body: Body) -> ClientResponse:
         """Send the client's request with these headers and this body. Raises one of `FAILURES`."""
-        if isinstance(body, bytes | bytearray):
-            headers[hdrs.CONTENT_LENGTH] = str(len(body))
-            body = _slices(body) if len(body) > _SLICE_BYTES else body
+        data: object = body
+        if isinstance(body, list):
+            size = sum(map(len, body))
+            headers[hdrs.CONTENT_LENGTH] = str(size)
+            data = b"".join(body) if size <= _SMALL_BYTES else _without_copying(body)
         url = self.url_of(request.rel_url.raw_path_qs)
         return await self.session.request(
-            request.method, url, headers=headers, data=body, allow_redirects=False, middlewares=()
+            request.method, url, headers=headers, data=data, allow_redirects=False, middlewares=()
         )
 
 
@@ -94,10 +99,12 @@ async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) 
     return response
 
 
-async def _slices(body: bytes | bytearray) -> AsyncIterator[bytes]:
-    """A large body goes out in pieces, so that it is never copied whole."""
-    for start in range(0, len(body), _SLICE_BYTES):
-        yield memoryview(body)[start : start + _SLICE_BYTES]  # type: ignore[misc]
+async def _without_copying(parts: Parts) -> AsyncIterator[bytes | memoryview]:
+    """Small parts joined, and large ones in slices."""
+    for is_small, group in groupby(parts, lambda part: len(part) <= _SMALL_BYTES):
+        for part in [b"".join(group)] if is_small else group:
+            for start in range(0, len(part), _SLICE_BYTES):
+                yield memoryview(part)[start : start + _SLICE_BYTES]
 
 
 def _is_loopback(host: str) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MAX_KEPT_BYTES = 256 << 20
 MAX_BYTES_PER_REQUEST = 128 << 20
-"""For its body, which counts twice because a retry copies it, and for what is kept of its reply."""
+"""For its body and what is kept of its reply."""
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ import orjson
 
 from gate.dialects import sse
 from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage
+from gate.dialects.call import Parts
 from gate.recovery import accounts, ladder
 from gate.recovery.gather import Gather
 from gate.recovery.guard import Guard
@@ -32,11 +33,11 @@ _CHANNELS = ("reasoning", "answer", "tool")
 class Send:
     """Send this body to the engine."""
 
-    body: bytes | bytearray
+    body: Parts
     is_read: bool = False
     """The gate must understand the reply, so it may not be compressed."""
-    is_gathered: bool = False
-    """Nobody waits for its single events."""
+    gathered_kind: tuple[str, ...] = ()
+    """Set if nobody waits for the reply's single events. Replies of a kind have about as many."""
     to_client: bytes = b""
     """Goes to the client first: it closes what the last attempt left open."""
 
@@ -89,7 +90,7 @@ class Generation:
             except Exception as error:
                 log.fault("request", error)
                 self._enforces, self._added, self.record.reason = False, {}, "fault"
-        return Send(self._call.body)
+        return Send([self._call.body])
 
     def opened(self, status: int, content_type: str, *, is_compressed: bool) -> Reader | None:
         """The engine's reply has begun. None means that it is of no use: go on to `closed`."""
@@ -311,7 +312,8 @@ class Generation:
         return self.record.attempts[0].ended == "cut"
 
     def _send(self, changes: Json) -> Send:
-        return Send(self._call.edited(changes), is_read=True, is_gathered=not self._call.stream)
+        kind = () if self._call.stream else (self._dialect.name, *self._added)
+        return Send(self._call.edited(changes), is_read=True, gathered_kind=kind)
 
     def _encode(self, events: list[Json]) -> bytes:
         return b"".join(map(self._dialect.encode, events))

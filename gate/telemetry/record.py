@@ -39,6 +39,14 @@ class Attempt:
     sampling: dict[str, float] = field(default_factory=dict)
     """What a retry changed."""
 
+    @property
+    def tokens_after_alarm(self) -> int:
+        return max(0, self.tokens - self.loop.tokens) if self.loop else 0
+
+    @property
+    def seconds_after_alarm(self) -> float:
+        return round(max(0.0, self.started + self.seconds - self.loop.seconds), 3) if self.loop else 0
+
 
 @dataclass(slots=True)
 class Record:
@@ -91,11 +99,11 @@ class Record:
 
     @property
     def tokens_after_alarm(self) -> int:
-        return sum(max(0, a.tokens - a.loop.tokens) for a in self.attempts if a.loop)
+        return sum(attempt.tokens_after_alarm for attempt in self.attempts)
 
     @property
     def seconds_after_alarm(self) -> float:
-        return sum(max(0.0, a.started + a.seconds - a.loop.seconds) for a in self.attempts if a.loop)
+        return sum(attempt.seconds_after_alarm for attempt in self.attempts)
 
     @property
     def tokens_saved(self) -> int:

@@ -1,6 +1,7 @@
 """OpenTelemetry spans, drawn so that a trace shows where a loop began, was caught, and what followed."""
 
 import os
+import random
 import threading
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -8,11 +9,14 @@ from importlib.metadata import version
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gate.telemetry.log import logger
@@ -21,8 +25,8 @@ from gate.telemetry.record import Attempt, Loop, Record
 _PROPAGATOR = TraceContextTextMapPropagator()
 
 
-def start() -> TracerProvider | None:
-    """A provider under the standard `OTEL_*` variables; None unless they ask for a collector."""
+def from_environment() -> "Tracing | None":
+    """Tracing under the standard `OTEL_*` variables; None unless they ask for a collector."""
     if (
         _setting("OTEL_SDK_DISABLED") == "true"
         or _setting("OTEL_TRACES_EXPORTER") == "none"
@@ -33,17 +37,7 @@ def start() -> TracerProvider | None:
         logger.warning(
             "otlp_protocol", message="traces go out as http/protobuf: use the collector's port 4318"
         )
-    ours = Resource.create({SERVICE_NAME: "loop-gate", SERVICE_VERSION: version("loop-gate")})
-    provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    return provider
-
-
-def stop(provider: TracerProvider, timeout: float) -> None:
-    """Flush the last spans, without letting a dead collector hold up the exit."""
-    flush = threading.Thread(target=provider.shutdown, daemon=True)
-    flush.start()
-    flush.join(timeout)
+    return Tracing(BatchSpanProcessor(OTLPSpanExporter()))
 
 
 def _setting(name: str) -> str:
@@ -54,66 +48,108 @@ def _otlp_setting(name: str) -> str:
     return _setting(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or _setting(f"OTEL_EXPORTER_OTLP_{name}")
 
 
+class _PromisedIds(RandomIdGenerator):
+    """Gives the next span the ids that the engine was told before the span existed."""
+
+    trace_id = span_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        promised, self.span_id = self.span_id, 0
+        return promised or super().generate_span_id()
+
+
+class Tracing:
+    def __init__(self, processor: SpanProcessor) -> None:
+        ours = Resource.create({SERVICE_NAME: "loop-gate", SERVICE_VERSION: version("loop-gate")})
+        self.ids = _PromisedIds()
+        self.provider = TracerProvider(
+            resource=ours.merge(OTELResourceDetector().detect()),
+            id_generator=self.ids,
+            shutdown_on_exit=False,
+        )
+        self.provider.add_span_processor(processor)
+        self.tracer = self.provider.get_tracer("loop-gate")
+
+    def stop(self, timeout: float) -> None:
+        """Flush the last spans, without letting a dead collector hold up the exit."""
+        flush = threading.Thread(target=self.provider.shutdown, daemon=True)
+        flush.start()
+        flush.join(timeout)
+
+
 class Trace:
-    """The spans of one generation. They start as it runs, and get their contents from its record."""
+    """One generation's trace. Only its ids are made while the client waits; the spans come afterwards."""
 
-    def __init__(self, tracer: Tracer, headers: Mapping[str, str], record: Record, arrived_ns: int) -> None:
-        self._tracer = tracer
+    def __init__(self, tracing: Tracing, headers: Mapping[str, str], arrived_ns: int) -> None:
+        self._tracing = tracing
         self._arrived_ns = arrived_ns
-        self._operation = "text_completion" if record.api == "completions" else "chat"
-        caller = _PROPAGATOR.extract(headers) if "traceparent" in headers else None
-        self._root = tracer.start_span(self._operation, caller, SpanKind.SERVER, start_time=arrived_ns)
-        self._attempts: list[Span] = []
-        record.trace_id = f"{self._root.get_span_context().trace_id:032x}"
+        self._caller = _PROPAGATOR.extract(headers) if "traceparent" in headers else Context()
+        self._id = trace.get_current_span(self._caller).get_span_context().trace_id or random.getrandbits(128)
+        self._is_sampled = (
+            tracing.provider.sampler.should_sample(self._caller, self._id, "").decision
+            is Decision.RECORD_AND_SAMPLE
+        )
+        self._attempt_ids: list[int] = []
 
-    def attempt(self, started: float) -> str:
-        """Start the next attempt's span, and return the `traceparent` for the engine."""
-        parent = trace.set_span_in_context(self._root)
-        name = f"attempt {len(self._attempts) + 1}"
-        span = self._tracer.start_span(name, parent, SpanKind.CLIENT, start_time=self._at(started))
-        self._attempts.append(span)
-        ids = span.get_span_context()
-        return f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
+    def attempt(self) -> str:
+        """The `traceparent` of the next attempt."""
+        self._attempt_ids.append(random.getrandbits(64))
+        return f"00-{self.id}-{self._attempt_ids[-1]:016x}-{self._is_sampled:02x}"
 
-    def finish(self, record: Record) -> None:
-        root = self._root
-        if not root.is_recording():
+    @property
+    def id(self) -> str:
+        return f"{self._id:032x}"
+
+    def emit(self, record: Record) -> None:
+        if not self._is_sampled:
             return
-        for number, (attempt, span) in enumerate(zip(record.attempts, self._attempts, strict=False), 1):
-            self._finish_attempt(span, attempt, number)
-        if record.status == 200 and record.model:  # as with metrics, no name that a client made up
-            root.update_name(f"{self._operation} {record.model}")
-        root.set_attributes(_root_attributes(record) | {"gen_ai.operation.name": self._operation})
+        operation = "text_completion" if record.api == "completions" else "chat"
+        # As with metrics, no name that a client made up.
+        name = f"{operation} {record.model}".strip() if record.status == 200 else operation
+        self._tracing.ids.trace_id = self._id
+        attributes = {"gen_ai.operation.name": operation} | _root_attributes(record)
+        root = self._start(name, self._caller, SpanKind.SERVER, attributes, 0)
+        for number, (attempt, span_id) in enumerate(zip(record.attempts, self._attempt_ids, strict=False), 1):
+            self._tracing.ids.span_id = span_id
+            self._emit_attempt(root, attempt, number)
         if record.ended == "error" and not 400 <= record.status < 500:
             root.set_status(StatusCode.ERROR)
         root.end(self._at(record.seconds))
 
-    def _finish_attempt(self, span: Span, attempt: Attempt, number: int) -> None:
-        ended_at = attempt.started + attempt.seconds
+    def _emit_attempt(self, root: Span, attempt: Attempt, number: int) -> None:
         asked = {f"gen_ai.request.{key}": value for key, value in attempt.sampling.items()}
+        name = f"attempt {number}: {attempt.kind}" if number > 1 else "attempt 1"
+        attributes = _ours(attempt=number, tokens=attempt.tokens, attempt_ended=attempt.ended) | asked
+        span = self._start(
+            name, trace.set_span_in_context(root), SpanKind.CLIENT, attributes, attempt.started
+        )
         if number > 1:
-            span.update_name(f"attempt {number}: {attempt.kind}")
-            retry = _ours(attempt=number, kind=attempt.kind) | asked
-            self._root.add_event("retry", retry, self._at(attempt.started))
-        span.set_attributes(_ours(attempt=number, ended=attempt.ended, tokens=attempt.tokens) | asked)
+            root.add_event(
+                "retry", _ours(attempt=number, kind=attempt.kind) | asked, self._at(attempt.started)
+            )
         if attempt.ended == "error":
             span.set_status(StatusCode.ERROR)
         if loop := attempt.loop:
-            tokens, seconds = max(0, attempt.tokens - loop.tokens), max(0.0, ended_at - loop.seconds)
-            facts = _loop_attributes(loop) | _ours(
-                tokens_after_alarm=tokens, seconds_after_alarm=round(seconds, 3)
-            )
+            tokens, seconds = attempt.tokens_after_alarm, attempt.seconds_after_alarm
+            facts = _loop_attributes(loop) | _ours(tokens_after_alarm=tokens, seconds_after_alarm=seconds)
             event = "cut" if attempt.ended == "cut" else "would_have_cut"
-            self._root.add_event(event, facts | _ours(attempt=number), self._at(loop.seconds))
-            self._bar(span, f"loop in {loop.channel}", facts, loop.onset_seconds, loop.seconds)
+            root.add_event(event, facts | _ours(attempt=number), self._at(loop.seconds))
+            bars = {f"loop in {loop.channel}": (loop.onset_seconds, loop.seconds)}
             if attempt.ended != "cut":
-                self._bar(span, "after the alarm", facts, loop.seconds, loop.seconds + seconds)
-        span.end(self._at(ended_at))
+                bars["after the alarm"] = loop.seconds, loop.seconds + seconds
+            for name, (start, end) in bars.items():
+                self._start(name, trace.set_span_in_context(span), SpanKind.INTERNAL, facts, start).end(
+                    self._at(end)
+                )
+        span.end(self._at(attempt.started + attempt.seconds))
 
-    def _bar(self, parent: Span, name: str, attributes: dict[str, Any], start: float, end: float) -> None:
-        context = trace.set_span_in_context(parent)
-        span = self._tracer.start_span(name, context, attributes=attributes, start_time=self._at(start))
-        span.end(self._at(end))
+    def _start(
+        self, name: str, parent: Context, kind: SpanKind, attributes: dict[str, Any], at: float
+    ) -> Span:
+        return self._tracing.tracer.start_span(name, parent, kind, attributes, start_time=self._at(at))
 
     def _at(self, seconds: float) -> int:
         return self._arrived_ns + int(seconds * 1e9)
