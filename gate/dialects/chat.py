@@ -53,8 +53,9 @@ class Chat(Dialect):
         message = choice.get("delta") or choice.get("message") or {}
         if text := message.get("reasoning") or message.get("reasoning_content"):
             reading.pieces.append((index, "reasoning", text))
-        if (text := message.get("content")) and isinstance(text, str):
-            reading.pieces.append((index, "answer", text))
+        if content := message.get("content"):
+            texts = [content] if isinstance(content, str) else [part.get("text") for part in content]
+            reading.pieces += [(index, "answer", text) for text in texts if text]
         for tool_call in message.get("tool_calls") or ():
             function = tool_call.get("function") or {}
             reading.call(index, function.get("name"), function.get("arguments"))

@@ -30,8 +30,11 @@ class ChatReply(Reply):
         self._message: Json = {}
         self._calls: dict[int, Json] = {}
         self._earlier_chars = 0
+        self._uncounted_reasoning = 0
 
     def add(self, event: Json) -> None:
+        if "stream_interval" in self.added:
+            self._uncounted_reasoning += _uncounted_reasoning(event, self._top.get("usage"))
         for key, value in event.items():
             if self._top.get(key) is None or (value is not None and key not in _IDENTITY):
                 self._top[key] = value
@@ -57,6 +60,8 @@ class ChatReply(Reply):
             calls = [call for call in calls if parses(_arguments(call))]
         elif not all(parses(_arguments(call)) for call in calls):
             raise UnfaithfulError
+        details = (self._top.get("usage") or {}).get("completion_tokens_details")
+        add_to(details, "reasoning_tokens", self._uncounted_reasoning)
         return self._body(_finished(self._choice), _finished(self._message), calls, usage)
 
     def whole_cut(self, first: Reply, trim: Trim, usage: Usage, mark: Json) -> Json:
@@ -245,6 +250,17 @@ def _finished(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: item if key == "logprobs" else _finished(item) for key, item in value.items()}
     return [_finished(item) for item in value] if isinstance(value, list) else value
+
+
+def _uncounted_reasoning(event: Json, before: Json | None) -> int:
+    """vLLM does not count the reasoning in a batch of tokens that ends with the end token."""
+    choice, now = (event.get("choices") or [{}])[0], event.get("usage")
+    if not (
+        choice.get("finish_reason") == "stop" and choice.get("delta", {}).get("reasoning") and now and before
+    ):
+        return 0
+    is_counted = now.get("completion_tokens_details") != before.get("completion_tokens_details")
+    return 0 if is_counted else now["completion_tokens"] - before["completion_tokens"] - 1
 
 
 def _arguments(call: Json) -> str:

@@ -7,7 +7,6 @@ import orjson
 from aiohttp import hdrs, web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from gate.proxy.engine import UNKNOWN_NOTE
 from gate.proxy.gateway import Gateway
 from gate.telemetry import metrics
 
@@ -51,13 +50,13 @@ class Admin:
         return web.Response(body=generate_latest(), headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _config(self, _: web.Request) -> web.Response:
-        live, kind = self._gateway.config, self._gateway.services.engine.kind
+        live, engine = self._gateway.config, self._gateway.services.engine
         status = {
             "mode": live.current.default.mode,
             "digest": live.current.digest,
             "error": live.error,
-            "engine": kind,
-            "note": None if kind else UNKNOWN_NOTE,
+            "engine": engine.kind,
+            "note": engine.note,
             "settings": live.current.as_dict(),
         }
         body = orjson.dumps(status, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)

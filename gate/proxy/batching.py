@@ -4,7 +4,7 @@ That saves a wake-up for each event. But only the engine's close ends the kernel
 a new connection for each request, which is more than a short reply saves.
 """
 
-BREAK_EVEN_EVENTS = 32
+BREAK_EVEN_EVENTS = 8
 _WEIGHT_OF_LATEST = 0.25
 
 

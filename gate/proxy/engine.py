@@ -16,6 +16,10 @@ UNKNOWN_NOTE = (
     "the upstream is not known to be self-hosted, and vendors bill aborted attempts: enforce applies only "
     "to the models named under `models`. If it is your own engine, pass --engine"
 )
+UNASKED_NOTE = (
+    "the first request in enforce mode asks the upstream what it is. Unless it is vLLM, SGLang or "
+    "llama.cpp, enforce then applies only to the models named under `models`"
+)
 PROBE_SECONDS = 2
 RECHECK_SECONDS = 60
 MAX_LIST_BYTES = 1 << 20
@@ -33,6 +37,13 @@ class Engine:
         self._lock = asyncio.Lock()
         self._probed_at = -float("inf")
         self._has_warned = False
+
+    @property
+    def note(self) -> str | None:
+        """What an operator should know about the reach of enforce mode."""
+        if self.kind:
+            return None
+        return UNKNOWN_NOTE if self._has_warned else UNASKED_NOTE
 
     async def learn(self, caller: CIMultiDictProxy[str]) -> None:
         """Read `/v1/models` with this caller's credentials, which are not kept."""
