@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Iterator
 
 from gate.detector._settings import Thresholds
 
@@ -22,18 +23,16 @@ class Classic:
         self.peak = 0.0
         """The highest share of repeated windows since the other conditions were met."""
 
-    def feed(self, text: str) -> tuple[int, int, int] | None:
-        """The position, onset and period at the first word that meets the rule. A space ends a word."""
-        loop = None
+    def feed(self, text: str) -> Iterator[tuple[int, int, int]]:
+        """The position, onset and period at each word that meets the rule. A space ends a word."""
         for run in _RUN.finditer(text):
             if run[1]:
                 self._word.append(run[1])
             elif self._word:
-                found = self._count("".join(self._word), self._chars + run.start())
-                loop = loop or found
-                self._word.clear()
+                word, self._word = "".join(self._word), []
+                if loop := self._count(word, self._chars + run.start()):
+                    yield loop
         self._chars += len(text)
-        return loop
 
     def _count(self, word: str, end: int) -> tuple[int, int, int] | None:
         limits = self._thresholds

@@ -10,20 +10,27 @@ from functools import lru_cache
 from gate.detector._classic import Classic
 from gate.detector._drift import WINDOW, Drift, Stall, locate
 from gate.detector._finding import Finding
-from gate.detector._periodic import RECORDS_CHARS, STUTTER_CHARS, Exact, Numbered, chars_before_hold
+from gate.detector._periodic import (
+    LIST_LAP_BYTES,
+    RECORDS_CHARS,
+    STUTTER_CHARS,
+    Exact,
+    Numbered,
+    chars_before_hold,
+)
 from gate.detector._request import Messages, Request
 from gate.detector._runon import RunOn
 from gate.detector._settings import DEFAULTS, RULES, Channel, Thresholds
-from gate.detector._tail import DIGITS, Tail, reach_of
+from gate.detector._tail import Tail, reach_of
 
-STRIDE = 64
-"""Characters between two looks, at most."""
+STRIDE = 96
+"""Characters between two looks, at most. With the probe, it finds a lap of 200 in time to hold it."""
+
+_HELD_STRIDE = 64
+"""Held text waits for the look that sees it break out."""
 
 TAIL_BYTES = 48 << 10
 """About 12,000 tokens in any script. A lap must fit in it."""
-
-_LIST_LAP_BYTES = 2048
-"""A numbered list with a longer lap is left to `drift` and `stall`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +81,7 @@ class Detector:
         self._allowances: dict[str, tuple[int, int]] = {}
         self._tail = tail = Tail(TAIL_BYTES)
         self._exact = Exact(tail, answer=answer)
-        self._plain = plain = Tail(3 * _LIST_LAP_BYTES if answer else WINDOW)
+        plain = Tail(3 * LIST_LAP_BYTES if answer else WINDOW)
         self._numbered = Numbered(tail, plain, answer=answer)
         self._samplers: list[Drift | Stall] = [Drift(tail, answer=answer)] if "drift" in keys else []
         if "stall" in keys:
@@ -82,7 +89,7 @@ class Detector:
         self._runon = RunOn()
         self._classic = Classic(thresholds) if "classic" in keys else None
         self._pending = ""
-        self._looks = 0
+        self._looks = self._next_sample = 0
         self._next_look = STRIDE
 
         self.verdict: Verdict | None = None
@@ -105,6 +112,8 @@ class Detector:
             part = text[start:end]
             if self._classic:
                 self._count_words(self._classic, part)
+                if self.verdict and not self._keep_scoring:
+                    break
             if end > size:
                 self._pending += part
                 self.headroom = 1 if self._classic else end - size
@@ -122,21 +131,18 @@ class Detector:
             self._exact.restart(at)
         if tail.period and "exact" in self._keys:
             self._follow(self._exact, at)
-
-        plain, numbered = self._plain, self._numbered
-        if not plain.extend(
-            piece.translate(None, DIGITS), reach if reach < _LIST_LAP_BYTES else _LIST_LAP_BYTES
-        ):
-            numbered.restart()
-        if plain.matched > tail.matched and "numbered" in self._keys and numbered.look(piece, at):
-            self._follow(numbered, at, hold=numbered.is_list)
-
-        for sampler in self._samplers:
-            if at >= sampler.due:
-                for finding in sampler.look(at):
-                    self._weigh(finding, at)
+        if self._numbered.look(piece, at, reach) and "numbered" in self._keys:
+            self._follow(self._numbered, at, hold=self._numbered.is_list)
         if run := self._runon.look(text, at):
             self._weigh(run, at)
+        if at >= self._next_sample:
+            self._sample(at)
+
+    def _sample(self, at: int) -> None:
+        for sampler in self._samplers:
+            for finding in sampler.look(at) if at >= sampler.due else ():
+                self._weigh(finding, at)
+        self._next_sample = min([sampler.due for sampler in self._samplers], default=at)
 
     def _follow(self, rule: Exact | Numbered, at: int, hold: bool = True) -> None:
         span = at - rule.start
@@ -144,7 +150,7 @@ class Detector:
             if (wait := chars_before_hold(rule.lap) - span) > 0:
                 self._next_look = min(self._next_look, at + wait)
             else:
-                self.repeating = True
+                self._next_look, self.repeating = min(self._next_look, at + _HELD_STRIDE), True
         if span >= 2 * rule.lap:
             finding = rule.finding(at)
             self._weigh(finding, at)
@@ -195,8 +201,10 @@ class Detector:
         return Verdict(finding.rule, at, onset, lap)
 
     def _count_words(self, classic: Classic, text: str) -> None:
-        if loop := classic.feed(text):
+        for loop in classic.feed(text):
             self.verdict = self.verdict or Verdict("classic", *loop)
+            if not self._keep_scoring:
+                break
         self.peaks[self._keys["classic"]] = classic.peak
 
 

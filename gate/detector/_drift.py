@@ -6,20 +6,21 @@ stretch begins where the balance left zero.
 """
 
 import string
+import zlib
 from statistics import median_low
 
 from gate.detector._finding import Finding
 from gate.detector._tail import Tail
 
 WINDOW = 16 << 10
-"""Bytes in which a phrase is counted."""
+"""Characters in which a phrase is counted."""
 
 _PHRASE_CHARS = 12
 _STALL_PHRASE_CHARS = 16
 _PASSAGE_CHARS = 48
 _BUSY_CHARS = 64
 """Between samples while a stretch is suspected of drift."""
-_IDLE_CHARS = 512
+_IDLE_CHARS = 768
 """Between samples otherwise."""
 _STALL_CHARS = 1024
 
@@ -78,40 +79,42 @@ class _Balance:
 
 def _uses(tail: Tail, phrase: str) -> int:
     """How often the recent text had this phrase before."""
-    return max(0, tail.data.count(phrase.encode(), -WINDOW) - 1)
+    utf8 = phrase.encode()
+    return max(0, tail.data.count(utf8, -WINDOW * len(utf8) // len(phrase)) - 1)
 
 
 def _wander(sample: int) -> int:
     """How far from the end to sample. Rows of a fixed width must not be sampled in one column."""
-    return sample * 31 % 53
+    return zlib.crc32(b"%d" % sample) % 80
 
 
 class Drift:
     """Keeps one balance for prose, which may drift freely, and one for any text that all but repeats."""
 
-    __slots__ = ("_answer", "_passages", "_phrases", "_samples", "_tail", "due")
+    __slots__ = ("_answer", "_passages", "_phrases", "_sampled_at", "_samples", "_tail", "due")
 
     def __init__(self, tail: Tail, *, answer: bool) -> None:
         self._tail, self._answer = tail, answer
         self._phrases = _Balance("drift")
         self._passages = _Balance("drift", doubling=8000, most=4)
-        self._samples = 0
+        self._samples = self._sampled_at = 0
         self.due = _IDLE_CHARS
         """The position from which the next sample is wanted."""
 
     def look(self, at: int) -> list[Finding]:
         """Take a sample, and return the stretches that are under suspicion."""
+        chars, self._sampled_at = min(at - self._sampled_at, 96), at
         self._samples += 1
         text = self._tail.text(512)[-128:]
         sample = text[: len(text) - _wander(self._samples)]
         uses = _uses(self._tail, sample[-_PHRASE_CHARS:])
         prose, worded = _measure(text) if uses > 1 else (0, False)
         # A phrase counts from its third use, and a new one costs little.
-        self._phrases.add(prose * min(1, (uses - 1) / 3) if uses else -0.75, _BUSY_CHARS, at)
+        self._phrases.add(prose * min(1, (uses - 1) / 3) if uses else -0.75, chars, at)
         # A passage counts from its fourth use, and a new one is dear. An answer may be a file like that.
-        if not self._answer and (self._passages.chars or worded):
+        if not self._answer and (self._passages.chars or (worded and uses > 2)):
             uses = _uses(self._tail, sample[-_PASSAGE_CHARS:])
-            self._passages.add(worded * min(max(0, uses - 2), 4) / 6 if uses else -16, _BUSY_CHARS, at)
+            self._passages.add(worded * min(max(0, uses - 2), 4) / 6 if uses else -16, chars, at)
         findings = [balance.finding() for balance in (self._phrases, self._passages) if balance.chars]
         self.due = at + (_BUSY_CHARS if findings else _IDLE_CHARS)
         return findings
@@ -130,8 +133,10 @@ class Stall:
     def look(self, at: int) -> list[Finding]:
         """Take a sample, and return the stretch that is under suspicion."""
         text = self._plain.text(512)[-128:]
-        phrase = text[: len(text) - _wander(self.due // _STALL_CHARS)][-_STALL_PHRASE_CHARS:]
-        self._balance.add(any(map(str.isalpha, text)) if _uses(self._plain, phrase) else -1, _STALL_CHARS, at)
+        cut = max(0, len(text) - _wander(self.due // _STALL_CHARS))
+        phrase, end = text[:cut][-_STALL_PHRASE_CHARS:], len(self._plain.data) - len(text[cut:].encode())
+        worn = self._plain.data.rfind(phrase.encode(), 0, end - 1) >= 0
+        self._balance.add(any(map(str.isalpha, text)) if worn else -1, _STALL_CHARS, at)
         self.due += _STALL_CHARS
         return [self._balance.finding()] if self._balance.chars else []
 

@@ -4,7 +4,7 @@ import re
 
 from gate.detector._finding import Finding
 from gate.detector._settings import DEFAULTS
-from gate.detector._tail import DIGITS, Tail
+from gate.detector._tail import Tail
 
 RECORDS_CHARS = 11_000
 """Room for ten identical records of 1,000 characters in an answer."""
@@ -13,6 +13,13 @@ STUTTER_CHARS = 2000
 """The most that a short lap of words gets in reasoning."""
 
 
+LIST_LAP_BYTES = 2048
+"""A numbered list with a longer lap is left to `drift` and `stall`."""
+
+_COUNTING_CHARS = 4500
+"""How long a sentence may count up. Healthy case-by-case work does so for a while."""
+
+_DIGITS = b"0123456789"
 _WORD = re.compile(r"[a-zA-Z]{2}|[^\W\d\x00-\x7f]")
 _SPACED_WORD = re.compile(r" [^\W\d]+(?=[ ,.])")
 _FORMULA = re.compile(r"\\[a-z]{3}")
@@ -52,79 +59,88 @@ class Exact:
 class Numbered:
     """Follows the period of the text less its digits, for as long as the numbers in it count up."""
 
-    __slots__ = ("_answer", "_plain", "_raw", "_usual", "_whole", "is_list", "lap", "start")
+    __slots__ = ("_answer", "_last_digit", "_plain", "_raw", "_usual", "_whole", "is_list", "lap", "start")
 
     def __init__(self, raw: Tail, plain: Tail, *, answer: bool) -> None:
         self._raw, self._plain, self._answer = raw, plain, answer
         self.start = self.lap = self._usual = 0
         self.is_list = False
         """True under list numbers; false where the counter is inside a sentence."""
+        self._last_digit = -LIST_LAP_BYTES
         self._whole = True
+        """Whether the numbers have counted up for as long as the plain tail has had its period."""
 
-    def restart(self) -> None:
-        """Take up the plain tail's new period."""
-        self.lap, self._whole = 0, True
-
-    def look(self, piece: bytes, at: int) -> bool:
-        """Whether the text, whose newest piece this is, counts up."""
-        plain = self._plain
-        if plain.matched * 2 < plain.period:
+    def look(self, piece: bytes, at: int, reach: int) -> bool:
+        """Add the raw tail's newest piece to the plain one, and say whether the text counts up."""
+        plain, rest = self._plain, piece.translate(None, _DIGITS)
+        if len(rest) < len(piece):
+            self._last_digit = at
+        if reach > LIST_LAP_BYTES:
+            reach = LIST_LAP_BYTES
+        if not plain.extend(rest, reach if at - self._last_digit < reach else 0):
+            self.lap, self._whole = 0, True
+        if plain.matched <= self._raw.matched or plain.matched * 5 < plain.period:
             return False
-        if self._counts_up(at, len(self._raw.data) - len(piece) + len(piece.rstrip(DIGITS))):
+        if self._counts_up(at):
             return True
         self.lap, self._whole = 0, plain.matched < plain.period
         return False
 
     def finding(self, at: int) -> Finding:
         """The repetition so far."""
-        return Finding("numbered", self.start, self.lap, at - self.start, self._usual)
+        usual = self._usual if self.is_list else max(self._usual, _COUNTING_CHARS)
+        return Finding("numbered", self.start, self.lap, at - self.start, usual)
 
-    def _counts_up(self, at: int, end: int) -> bool:
+    def _counts_up(self, at: int) -> bool:
         raw, plain = self._raw, self._plain
         item = plain.text(plain.period)
         if not _WORD.search(item * 2):
             return False
+        # A number at the very end may be unfinished.
+        end = _before_digits(raw.data, len(raw.data))
         size = plain.period + plain.matched
-        first = self._start_of(min(size, 2 * plain.period + 128), end)
-        last_lap = self._start_of(plain.period, end)
-        numbers = list(_NUMBER.finditer(raw.data, first, end))
-        per_lap = sum(number.start() >= last_lap for number in numbers)
-        # Any number fits the comparison as (length, digits), however long it is.
-        changes = [
-            ((len(old[0]), old[0]) < (len(new[0]), new[0]), _LIST_NUMBER.match(raw.data, new.start()))
-            for old, new in zip(numbers, numbers[per_lap:], strict=False)
-            if old[0] != new[0]
-        ]
-        rises = sum(rising for rising, _ in changes)
-        self.is_list = rises == len(changes) and all(opens_item for _, opens_item in changes)
+        first = _start_of(raw.data, min(size, 2 * plain.period + 128), end)
+        last_lap = _start_of(raw.data, plain.period, end)
+        changes = _changes(raw.data, first, last_lap, end)
+        self.is_list = all(rises and opens_item for rises, opens_item in changes)
+        mostly_rises = 2 * sum(rises for rises, _ in changes) >= len(changes)
         # Rows of data count up for good reasons; a sentence or a formula that does so is running away.
-        in_sentence = not self._answer and 2 * rises >= len(changes) and _is_sentence(item)
-        if not (changes and (self.is_list or in_sentence)):
+        if not (changes and (self.is_list or (mostly_rises and not self._answer and _is_sentence(item)))):
             return False
         if not self.lap:
-            begin = self._start_of(size, end) if self._whole else first
-            self.start = at - raw.chars_in(len(raw.data) - begin)
+            begin = _start_of(raw.data, size, end) if self._whole else first
             lap = raw.data[last_lap:end].decode(errors="ignore")
-            self.lap = len(lap)
-            self._usual = max(
-                _usual(lap, self.start, answer=self._answer), min(12 * self.lap, 4000), 5 * self.lap, 2100
-            )
-        if not self.is_list:
-            self._usual = max(self._usual, 4500)
+            self.start, self.lap = at - raw.chars_in(len(raw.data) - begin), len(lap)
+            # A simulation may well go through the same few steps a number of times.
+            steps = max(2100, min(12 * self.lap, 4000), 5 * self.lap)
+            self._usual = max(_usual(lap, self.start, answer=self._answer), steps)
         return True
 
-    def _start_of(self, size: int, end: int) -> int:
-        """Where in the raw tail the stretch before `end` starts that has `size` bytes besides digits."""
-        data, start = self._raw.data, end
-        while size > 0 and start > 0:
-            piece = data[max(0, start - size - 64) : start]
-            others = len(piece.translate(None, DIGITS))
-            if others > size:
-                piece = piece[-size:]
-                others = len(piece.translate(None, DIGITS))
-            start, size = start - len(piece), size - others
-        before = data[max(0, start - 64) : start]
-        return start - len(before) + len(before.rstrip(DIGITS))
+
+def _changes(data: bytearray, first: int, last_lap: int, end: int) -> list[tuple[bool, bool]]:
+    """For each number that differs from the one a lap earlier: whether it rose, and opens a list item."""
+    numbers = list(_NUMBER.finditer(data, first, end))
+    per_lap = sum(number.start() >= last_lap for number in numbers)
+    return [
+        ((len(old[0]), old[0]) < (len(new[0]), new[0]), bool(_LIST_NUMBER.match(data, new.start())))
+        for old, new in zip(numbers, numbers[per_lap:], strict=False)
+        if old[0] != new[0]
+    ]
+
+
+def _start_of(data: bytearray, size: int, end: int) -> int:
+    """Where the stretch before `end` starts that has `size` bytes besides its digits."""
+    start = end
+    while size > 0 and start > 0:
+        piece = data[max(0, start - size) : start]
+        size -= len(piece.translate(None, _DIGITS))
+        start = _before_digits(data, start - len(piece))
+    return start
+
+
+def _before_digits(data: bytearray, end: int) -> int:
+    before = data[max(0, end - 256) : end]
+    return end - len(before) + len(before.rstrip(_DIGITS))
 
 
 def _is_sentence(item: str) -> bool:

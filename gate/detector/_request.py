@@ -52,7 +52,8 @@ class Request:
         # A table that is converted gains words of the new format.
         if not quoted and not (answer and share >= 0.2):
             return 0
-        allowed = 0
+        # Text that is word for word in the prompt, laps and all, is being copied.
+        allowed = len(prompt) if len(sample) >= 1000 and sample.lower() in prompt else 0
         for word in found[:4]:
             uses, chars = _table(word, prompt)
             allowed = max(allowed, 2 * chars, uses * len(sample) // words[word])

@@ -1,11 +1,9 @@
 """The recent end of a text, as UTF-8, and the period with which it repeats."""
 
-PROBE = 48
+PROBE = 44
 """Bytes that must match an earlier place for that distance to be tried as a period."""
 
-DIGITS = b"0123456789"
-
-_FAR = 1200
+_FAR = 2000
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
@@ -15,7 +13,7 @@ def reach_of(look: int) -> int:
     Every look covers a lap of 200 characters in any script. One look in 2**n goes 2**n times further,
     so a lap of any length is found before its second round is over, at a small constant mean cost.
     """
-    return 800 + 128 * (look & -look)
+    return 800 + 192 * (look & -look)
 
 
 class Tail:
@@ -38,8 +36,7 @@ class Tail:
             self.matched += len(piece)
             return reach < _FAR or not self._found_outer_loop(reach)
         self.period = self.matched = 0
-        twin = data.rfind(data[-PROBE:], -reach, -1)
-        if twin >= 0 and data:
+        if reach and data and (twin := data.rfind(data[-PROBE:], -reach, -1)) >= 0:
             self.period, self.matched = self._best_period(len(data) - PROBE - twin, reach)
         return False
 
