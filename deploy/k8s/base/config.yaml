@@ -27,11 +27,11 @@ data:
       # The same in an answer or a tool call, where repetition may be what was asked for.
       #answer_repeat_chars: 2100
       # How many characters reasoning may go on reusing its own phrases.
-      #drift_chars: 1800
+      #drift_chars: 1400
       # The same in an answer or a tool call.
-      #answer_drift_chars: 6000
+      #answer_drift_chars: 4000
       # How many characters reasoning may bring next to nothing new.
-      #stall_chars: 40000
+      #stall_chars: 55000
       # How many characters reasoning may run with no punctuation.
       #runon_chars: 3000
       # The same in an answer or a tool call.
