@@ -20,9 +20,12 @@ _STALL_PHRASE_CHARS = 16
 _PASSAGE_CHARS = 48
 _BUSY_CHARS = 64
 """Between samples while a stretch is suspected of drift."""
+_MOST_CHARS = 96
+"""The most that one sample stands for."""
 _IDLE_CHARS = 768
-"""Between samples otherwise."""
+"""Between samples while no stretch is suspected."""
 _STALL_CHARS = 1024
+"""Between the samples of `stall`."""
 
 
 def _byte_table(*groups: tuple[bytes, bytes]) -> bytes:
@@ -58,7 +61,11 @@ def _measure(text: str) -> tuple[float, bool]:
 
 
 class _Balance:
-    """The more healthy text came first, the more a retry throws away, and the less a balance counts."""
+    """Worn characters less new ones.
+
+    The more healthy text came first, the more a retry throws away. So a balance that began `doubling`
+    characters in counts half, and later ones less still, down to one part in `most`.
+    """
 
     __slots__ = ("_doubling", "_most", "_rule", "chars", "start")
 
@@ -103,7 +110,7 @@ class Drift:
 
     def look(self, at: int) -> list[Finding]:
         """Take a sample, and return the stretches that are under suspicion."""
-        chars, self._sampled_at = min(at - self._sampled_at, 96), at
+        chars, self._sampled_at = min(at - self._sampled_at, _MOST_CHARS), at
         self._samples += 1
         text = self._tail.text(512)[-128:]
         sample = text[: len(text) - _wander(self._samples)]
@@ -157,7 +164,5 @@ def locate(tail: Tail, start: int, at: int) -> tuple[int, int]:
         elif balance < best - 32:
             break
     onset, lap = at - tail.chars_in(len(data) - begin), tail.chars_in(median_low(gaps))
-    # The balance knows better where the stretch is older than the tail, or made of short phrases.
-    if not best or onset - start > (at - start) // 3:
-        return start, lap
-    return max(onset, start - 4 * lap), lap
+    # The balance, which began at about the third lap, bounds it: it also sees what has left the tail.
+    return max(min(onset, start + lap), start - max(4 * lap, 2000)), lap

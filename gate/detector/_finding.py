@@ -9,6 +9,7 @@ class Finding(NamedTuple):
     rule: str
     start: int
     lap: int
+    """Zero where the rule knows of none."""
     evidence: float
     """In the unit of the rule's threshold."""
     usual: int = 0

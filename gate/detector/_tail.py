@@ -4,6 +4,8 @@ PROBE = 44
 """Bytes that must match an earlier place for that distance to be tried as a period."""
 
 _FAR = 2000
+"""From this reach on, a look also asks whether a period in hand is only part of a longer lap."""
+
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
