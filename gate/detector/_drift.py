@@ -5,6 +5,7 @@ balance, in characters: a worn phrase adds to it and a new one takes from it, do
 stretch begins where the balance left zero.
 """
 
+import re
 import string
 import zlib
 from statistics import median_low
@@ -26,6 +27,8 @@ _IDLE_CHARS = 768
 """Between samples while no stretch is suspected."""
 _STALL_CHARS = 1024
 """Between the samples of `stall`."""
+
+_SENTENCE = re.compile(r"(?:(?<=[.!?]\s)|(?<=[\n。]))[^\n.!?。]{15,200}(?:[.!?](?=\s)|。)")
 
 
 def _byte_table(*groups: tuple[bytes, bytes]) -> bytes:
@@ -90,6 +93,12 @@ def _uses(tail: Tail, phrase: str) -> int:
     return max(0, tail.data.count(utf8, -WINDOW * len(utf8) // len(phrase)) - 1)
 
 
+def _sentence_at(text: str, point: int) -> str | None:
+    return next(
+        (found[0] for found in _SENTENCE.finditer(text) if found.start() <= point <= found.end()), None
+    )
+
+
 def _wander(sample: int) -> int:
     """How far from the end to sample. Rows of a fixed width must not be sampled in one column."""
     return zlib.crc32(b"%d" % sample) % 80
@@ -112,19 +121,28 @@ class Drift:
         """Take a sample, and return the stretches that are under suspicion."""
         chars, self._sampled_at = min(at - self._sampled_at, _MOST_CHARS), at
         self._samples += 1
-        text = self._tail.text(512)[-128:]
-        sample = text[: len(text) - _wander(self._samples)]
-        uses = _uses(self._tail, sample[-_PHRASE_CHARS:])
+        recent = self._tail.text(1280)[-320:]
+        text = recent[-128:]
+        skip = _wander(self._samples)
+        uses = _uses(self._tail, text[: len(text) - skip][-_PHRASE_CHARS:])
         prose, worded = _measure(text) if uses > 1 else (0, False)
         # A phrase counts from its third use, and a new one costs little.
         self._phrases.add(prose * min(1, (uses - 1) / 3) if uses else -0.75, chars, at)
-        # A passage counts from its fourth use, and a new one is dear. An answer may be a file like that.
-        if not self._answer and (self._passages.chars or (worded and uses > 2)):
-            uses = _uses(self._tail, sample[-_PASSAGE_CHARS:])
-            self._passages.add(worded * min(max(0, uses - 2), 4) / 6 if uses else -16, chars, at)
+        if self._passages.chars or (worded and uses > 2):
+            # Further back, so that a sentence has had time to end.
+            self._passages.add(self._passage_gain(recent, len(recent) - 96 - skip, worded), chars, at)
         findings = [balance.finding() for balance in (self._phrases, self._passages) if balance.chars]
         self.due = at + (_BUSY_CHARS if findings else _IDLE_CHARS)
         return findings
+
+    def _passage_gain(self, text: str, point: int, worded: bool) -> float:
+        """A passage counts from its fourth use, and a new one is dear. A shuffle leaves sentences whole."""
+        sentence = _sentence_at(text, point)
+        uses = _uses(self._tail, sentence or text[point - _PASSAGE_CHARS : point])
+        if not uses:
+            return -16
+        # An answer may well be a file of code or data that all but repeats.
+        return min(max(0, uses - 2), 4) / 6 if worded and (sentence or not self._answer) else 0
 
 
 class Stall:

@@ -20,8 +20,8 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     rules: tuple[RuleName, ...] = ("exact", "numbered", "drift", "stall", "runon")
     repeat_chars: _Count = 550
     answer_repeat_chars: _Count = 2100
-    drift_chars: _Count = 1400
-    answer_drift_chars: _Count = 4000
+    drift_chars: _Count = 1250
+    answer_drift_chars: _Count = 3000
     stall_chars: _Count = 55_000
     runon_chars: _Count = 3000
     answer_runon_chars: _Count = 12_000

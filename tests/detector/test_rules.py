@@ -92,6 +92,20 @@ def test_a_review_that_goes_in_circles_keeps_its_useful_start_and_one_lap(script
     assert verdict.period == pytest.approx(len(points), rel=0.1)
 
 
+@pytest.mark.parametrize("channel", ["reasoning", "answer"])
+def test_short_stock_sentences_in_any_order_are_drift(channel):
+    stock = [
+        f"{opening}, {thought}."
+        for opening in ("Wait", "Hmm", "No", "Okay")
+        for thought in ("I should ask Bob", "that is not right", "let me start over")
+    ]
+
+    verdict = scan(" ".join(Writer().random.choices(stock, k=1000)), channel)
+
+    assert verdict.rule == "drift"
+    assert verdict.onset < 2000
+
+
 def test_code_that_all_but_repeats_is_drift_in_reasoning():
     writer = Writer()
     lines = [f"    Result.Add(Item.{writer.words(6).title().replace(' ', '')}());\n" for _ in range(2)]
