@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
+import orjson
 from msgspec import Meta, Struct
 from ruamel.yaml import YAML
 
@@ -94,7 +95,7 @@ class Config:
     @cached_property
     def digest(self) -> str:
         """A short name for these settings, whatever the comments and layout of their file."""
-        return hashlib.sha256(msgspec.json.encode(self.as_dict())).hexdigest()[:12]
+        return hashlib.sha256(orjson.dumps(self.as_dict())).hexdigest()[:12]
 
 
 def load(path: Path) -> Config:
@@ -125,13 +126,22 @@ def parse(source: bytes) -> Config:
     for name, override in overrides.items():
         where = f"models.{name}"
         models[name] = _policy(_merge(base, _tidy(override, default, where)), where)
-    return Config(default, models)
+    config = Config(default, models)
+    try:
+        orjson.dumps(config.as_dict())
+    except (TypeError, ValueError) as error:  # such as half of a surrogate pair in a model's name
+        raise ConfigError(f"bad config: {error}") from None
+    return config
 
 
 def _mapping(value: object, where: str) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         raise ConfigError(f"bad config: {where or 'the file'}: expected `key: value` lines")
-    return {str(key): item for key, item in (value or {}).items()}
+    # JSON writes an emoji as two escapes, which YAML leaves apart.
+    return {
+        str(key).encode("utf-16", "surrogatepass").decode("utf-16", "replace"): item
+        for key, item in (value or {}).items()
+    }
 
 
 def _tidy(section: object, defaults: Struct, where: str, also: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -174,7 +184,7 @@ def _merge(base: Any, override: Any) -> Any:
 def _policy(settings: dict[str, Any], where: str) -> Policy:
     try:
         return msgspec.convert(settings, Policy, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         problem, _, path = str(error).partition(" - at `$")
         raise ConfigError(f"bad config: {_join(where, path.strip('.`'))}: {problem}") from None
 

@@ -1,5 +1,7 @@
 """The config file, as people write and save it."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -113,3 +115,9 @@ def test_any_file_gives_a_config_or_a_config_error(words):
         assert parse("".join(words).encode()).digest
     except ConfigError as error:
         assert str(error).startswith("bad config: ")
+
+
+def test_a_name_with_an_emoji_as_json_writes_it():
+    assert parse(json.dumps({"models": {"bot-😀": {"mode": "off"}}}).encode()).named("bot-😀").mode == "off"
+    with pytest.raises(ConfigError):
+        parse(rb'samples: {folder: "\ud83d"}')

@@ -48,6 +48,9 @@ class Usage:
     output: int = 0
     reasoning: int = 0
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.input + other.input, self.output + other.output, self.reasoning + other.reasoning)
+
 
 @dataclass(slots=True)
 class Trim:
@@ -106,8 +109,11 @@ class Reply(ABC):
     def stream_cut(self, usage: Usage, mark: Json) -> list[Json]:
         """The events that end the stream as a cut."""
 
-    def continuation(self) -> tuple[str, Json]:
-        """The answer so far, and the changes to the request that make the engine go on from it."""
+    def continuation(self, delivered: Usage) -> tuple[str, Json]:
+        """The answer so far, and the changes to the request that make the engine go on from it.
+
+        `delivered` is the last attempt's share, which thereby moves into the prompt.
+        """
         raise NotImplementedError
 
 
@@ -152,7 +158,7 @@ class Dialect(ABC):
         """The fields that let the gate see all of the output as it is generated."""
         return {} if call.stream else {"stream": True}
 
-    def retry_ids(self, call: Call, first: Reply, number: int) -> Json:
+    def retry_ids(self, call: Call, first: Reply | None, number: int) -> Json:
         """The request ids of a retry. SGLang refuses one that it has just aborted."""
         if call.engine != "sglang":
             return {}

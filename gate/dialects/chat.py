@@ -38,7 +38,7 @@ class Chat(Dialect):
             if finish := choice.get("finish_reason"):
                 reading.finish = finish
                 reading.capped |= finish in ("length", "repetition")
-                reading.aborted |= finish in ("abort", "error")
+                reading.aborted |= finish in ("abort", "error", "server_interrupted")
         if usage := event.get("usage"):
             reading.input_tokens = usage.get("prompt_tokens")
             reading.output_tokens = usage.get("completion_tokens")

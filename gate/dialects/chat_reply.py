@@ -10,6 +10,9 @@ from gate.dialects.call import Call
 _IDENTITY = ("id", "object", "created", "model")
 _REASONING = ("reasoning", "reasoning_content")
 _SAID_ONCE = frozenset({"role", "id", "type", "name"})
+_TEXT_KEYS = frozenset({"content", "arguments", "refusal", *_REASONING})
+_END_MARKERS = 2
+"""The tokens that may end a reply with no text of their own: of its reasoning, and of its turn."""
 _CUT = {"finish_reason": "length", "stop_reason": "repetition_detected"}
 _NULL_IN_WHOLE_MESSAGES = {
     "vllm": ("refusal", "audio", "function_call", "reasoning"),
@@ -31,6 +34,7 @@ class ChatReply(Reply):
         self._calls: dict[int, Json] = {}
         self._earlier_chars = 0
         self._uncounted_reasoning = 0
+        self._silent_tail = 0
 
     def add(self, event: Json) -> None:
         if "stream_interval" in self.added:
@@ -38,17 +42,20 @@ class ChatReply(Reply):
         for key, value in event.items():
             if self._top.get(key) is None or (value is not None and key not in _IDENTITY):
                 self._top[key] = value
-        self._top["prompt_token_ids"] = None if self._drops_ids else self._top.get("prompt_token_ids")
+        if self._drops_ids and event.get("prompt_token_ids"):
+            self._top["prompt_token_ids"] = None
         for choice in event.get("choices") or ():
             self._add_text(choice)
             if not self.call.stream:
-                _merge(self._choice, choice, joining=False)
+                _merge(self._choice, choice, apart=("delta", "text", "index"))
+                is_silent = not any((choice.get("delta") or {"text": choice.get("text")}).values())
+                self._silent_tail = self._silent_tail + len(choice.get("token_ids") or ()) if is_silent else 0
 
     def _add_text(self, choice: Json) -> None:
         delta = choice.get("delta") or {}
-        _merge(self._message, delta, joining=True)
+        _merge(self._message, delta, apart=("tool_calls",), joining=True)
         for part in delta.get("tool_calls") or ():
-            _merge(self._calls.setdefault(part["index"], {}), part, joining=True)
+            _merge(self._calls.setdefault(part["index"], {}), part, apart=("index",), joining=True)
 
     @property
     def _drops_ids(self) -> bool:
@@ -58,11 +65,17 @@ class ChatReply(Reply):
         calls = _finished(list(self._calls.values()))
         if self._choice["finish_reason"] in ("length", "repetition", "abort"):
             calls = [call for call in calls if parses(_arguments(call))]
-        elif not all(parses(_arguments(call)) for call in calls):
+        elif not all(parses(_arguments(call)) for call in calls) or (not calls and self._has_lost_text):
             raise UnfaithfulError
         details = (self._top.get("usage") or {}).get("completion_tokens_details")
         add_to(details, "reasoning_tokens", self._uncounted_reasoning)
         return self._body(_finished(self._choice), _finished(self._message), calls, usage)
+
+    @property
+    def _has_lost_text(self) -> bool:
+        """A stream's parser keeps back what starts like a call, even if no call comes of it."""
+        hit_stop_string = isinstance(self._choice.get("stop_reason"), str)
+        return self.call.uses("tools") and self._silent_tail > _END_MARKERS and not hit_stop_string
 
     def whole_cut(self, first: Reply, trim: Trim, usage: Usage, mark: Json) -> Json:
         message, choice = _finished(self._message), _finished(self._choice) | _CUT
@@ -82,8 +95,6 @@ class ChatReply(Reply):
         if self._drops_ids:
             choice["token_ids"] = None
         body = self._top | {"object": self.whole_object, "choices": [choice]}
-        if self.call.engine != "vllm" and body.get("prompt_token_ids") is None:
-            body.pop("prompt_token_ids", None)
         if self.call.engine == "sglang" and self.call.uses("rid"):
             body["id"] = self.call.get("rid")
         return body | {"usage": body.get("usage") or self._usage(usage)}
@@ -160,6 +171,8 @@ class ChatReply(Reply):
         if usage := event.get("usage"):
             add_to(usage, "prompt_tokens", -self.carried.input)
             usage["prompt_tokens"] = self.input_tokens or usage.get("prompt_tokens") or 1
+            if (details := usage.get("prompt_tokens_details")) and details.get("cached_tokens"):
+                details["cached_tokens"] = min(details["cached_tokens"], usage["prompt_tokens"])
             add_to(usage, "completion_tokens", self.carried.output)
             usage["total_tokens"] = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
             add_to(usage, "reasoning_tokens", self.carried.reasoning)
@@ -183,7 +196,7 @@ class ChatReply(Reply):
     def _answer(self) -> str:
         return _finished(self._message.get("content")) or ""
 
-    def continuation(self) -> tuple[str, Json]:
+    def continuation(self, delivered: Usage) -> tuple[str, Json]:
         messages: list[Any] = self.call.items("messages")
         last = {"role": "assistant", "content": self._answer}
         last |= {key: _finished(self._message[key]) for key in _REASONING if self._message.get(key)}
@@ -201,6 +214,8 @@ class ChatReply(Reply):
             del changes["add_generation_prompt"]
             no_thinking = {"enable_thinking": False, "thinking": False}
             changes["chat_template_kwargs"] = (self.call.get("chat_template_kwargs") or {}) | no_thinking
+        left_out = delivered.reasoning if self.call.engine == "sglang" else 0
+        self.carried += Usage(input=delivered.output - left_out)
         return self._answer, changes
 
 
@@ -214,23 +229,22 @@ class CompletionsReply(ChatReply):
     def _whole_text(self, message: Json, calls: list[Json]) -> Json:
         return {"text": message.get("content") or ""}
 
-    def continuation(self) -> tuple[str, Json]:
+    def continuation(self, delivered: Usage) -> tuple[str, Json]:
         prompt = self.call.get("prompt")
+        self.carried += Usage(input=delivered.output)
         return self._answer, {"prompt": (prompt if isinstance(prompt, str) else prompt[0]) + self._answer}
 
 
-_KEPT_APART = frozenset({"delta", "text", "tool_calls", "index"})
-
-
-def _merge(into: Json, part: Json, *, joining: bool) -> None:
+def _merge(into: Json, part: Json, *, apart: tuple[str, ...] = (), joining: bool = False) -> None:
     """Lists are extended, and strings too where `joining`; of anything else the last value counts."""
     for key, value in part.items():
-        if key in _KEPT_APART:
+        if key in apart:
             continue
         old = into.get(key)
         if isinstance(value, str) and joining and key not in _SAID_ONCE:
             into[key] = old = bytearray() if old is None else old
-            old += value.encode()
+            if key in _TEXT_KEYS or old != value.encode():  # an unknown field may be a label, said each time
+                old += value.encode()
         elif isinstance(value, dict):
             into[key] = old = old or {}
             _merge(old, value, joining=joining)

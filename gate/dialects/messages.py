@@ -65,7 +65,8 @@ class MessagesReply(Reply):
 
     def whole(self, first: Reply, usage: Usage) -> Json:
         blocks = [block.content() for block in self._blocks.values()]
-        sound = [block for block in blocks if parses(_arguments(block))]
+        no_input = "" if self.call.engine == "vllm" else "{}"  # vLLM streams the input of each sound call
+        sound = [b for b in blocks if b["type"] != "tool_use" or parses(b.get("partial_json") or no_input)]
         if self._has_unknown_deltas or (sound != blocks and self._message["stop_reason"] != "max_tokens"):
             raise UnfaithfulError
         return self._body(self._message, sound)
@@ -183,10 +184,6 @@ def _read_end(ending: Json, usage: Json, reading: Reading) -> None:
     reading.aborted = reading.finish == "abort"
     reading.input_tokens = usage.get("input_tokens") or reading.input_tokens
     reading.output_tokens = usage.get("output_tokens")
-
-
-def _arguments(block: Json) -> str:
-    return block.get("partial_json") or "{}"
 
 
 def _without_nulls(fields: Json) -> Json:

@@ -74,9 +74,8 @@ class Responses(Dialect):
             added["include_reasoning"] = True
         return added
 
-    def retry_ids(self, call: Call, first: Reply, number: int) -> Json:
-        assert isinstance(first, ResponsesReply)
-        if call.engine == "vllm" and first.id:
+    def retry_ids(self, call: Call, first: Reply | None, number: int) -> Json:
+        if call.engine == "vllm" and isinstance(first, ResponsesReply) and first.id:
             # vLLM then stores the retry under the id that the client knows.
             return {"request_id": first.id}
         return super().retry_ids(call, first, number)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import orjson
-
-from gate.dialects.base import Json
 
 DONE = b"data: [DONE]\n\n"
 
@@ -50,7 +49,7 @@ def split(batch: bytes) -> Iterator[bytes]:
         yield batch[start:end]
 
 
-def parse(event: bytes) -> Json | None:
+def parse(event: bytes) -> dict[str, Any] | None:
     """An event's JSON object; None for a comment or `[DONE]`. Raises `ValueError` for anything else."""
     head, _, data = event.partition(b"data: {")
     if data and data.find(b"\n") == len(data) - 2 and (not head or head.find(b"\n") == len(head) - 1):

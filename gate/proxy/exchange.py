@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import ClientResponse, StreamReader, hdrs
 from multidict import CIMultiDict
@@ -17,8 +18,9 @@ from gate.proxy.engine import Engine
 from gate.proxy.pump import Pump
 from gate.proxy.upstream import FAILURES, Body, Upstream
 from gate.recovery.budget import Budget, Lease
+from gate.recovery.commands import Command, Respond, Send
 from gate.recovery.gather import Gather
-from gate.recovery.generation import Command, Generation, Respond, Send
+from gate.recovery.generation import Generation
 from gate.recovery.guard import Guard
 from gate.recovery.plan import Plan, fit_to_engine, make_plan
 from gate.recovery.reader import Context
@@ -49,7 +51,7 @@ class Exchange:
     def __init__(self, services: Services, config: Config, dialect: Dialect, client: Client) -> None:
         self._services, self._config, self._dialect = services, config, dialect
         self._client, self._request = client, client.request
-        self._arrived, self._arrived_ns = time.monotonic(), time.time_ns()
+        self._clock, self._arrived_ns = partial(_seconds_since, time.monotonic()), time.time_ns()
         self._lease = Lease(services.budget)
         self._record = Record(dialect.name, config.default.mode, config.digest)
         self._plan = Plan(config.default, config.default.mode)
@@ -87,11 +89,7 @@ class Exchange:
         plan = self._plan
         record.model, record.stream, record.mode = plan.model, call.stream, plan.mode
         record.reason, record.watched = record.reason or plan.reason, record.watched and plan.mode != "off"
-        # The clock must not refer to this object: a cycle would keep the body in memory until a collection.
-        arrived = self._arrived
-        return Generation(
-            Context(self._dialect, call, self._lease, lambda: time.monotonic() - arrived), plan, record
-        )
+        return Generation(Context(self._dialect, call, self._lease, self._clock), plan, record)
 
     async def _read_call(self) -> Call:
         """The request, or an empty one and a body that is relayed as it is."""
@@ -99,12 +97,12 @@ class Exchange:
         if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
             return self._relay_unread(_chain([], content), "compressed")
         expected = self._request.content_length or 0
-        if expected > MAX_BODY_BYTES or not self._lease.keep(expected):
+        if expected > MAX_BODY_BYTES or not self._lease.keep_body(expected):
             return self._relay_unread(_chain([], content), "too_large")
         while data := await content.readany():
             parts.append(data)
             size += len(data)
-            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep(len(data))):
+            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep_body(len(data))):
                 return self._relay_unread(_chain(parts, content), "too_large")
         body = b"".join(parts)
         parts.clear()
@@ -152,7 +150,7 @@ class Exchange:
             if client.response is None and not isinstance(reader, Gather):
                 await client.begin(source, _marks(generation), may_change=isinstance(reader, Guard))
             may_batch &= source.headers.get(hdrs.CONNECTION, "").lower() == "close"
-            is_broken = await Pump(source, reader, client, reader.context.clock, may_batch=may_batch).run()
+            is_broken = await Pump(source, reader, client, self._clock, may_batch=may_batch).run()
         self._services.batching.note(send.gathered_kind, reader.events)
         if is_broken and not reader.stopped:
             metrics.UPSTREAM_ERRORS.inc()
@@ -205,8 +203,9 @@ class Exchange:
         if self._trace:
             self._trace.emit(self._record)
 
-    def _clock(self) -> float:
-        return time.monotonic() - self._arrived
+
+def _seconds_since(moment: float) -> float:
+    return time.monotonic() - moment
 
 
 def _marks(generation: Generation) -> dict[str, str]:

@@ -9,6 +9,7 @@ aiohttp altogether. Everything else, such as a split chunk or the end of the bod
 import asyncio
 import contextlib
 import socket
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -24,18 +25,21 @@ class Filter(Protocol):
     """What a pump needs of a reader."""
 
     stopped: bool
-    release_at: float | None
     batch_bytes: int
 
-    def feed(self, data: bytes) -> bytes: ...
+    @property
+    def release_at(self) -> float | None: ...
+
+    def feed(self, data: bytes) -> bytes:
+        """Returning the very object that it was given means that nothing else has changed either."""
 
     def release(self) -> bytes: ...
 
 
 class Unchanged:
     stopped = False
-    release_at: float | None = None
     batch_bytes = 0
+    release_at = None
 
     def feed(self, data: bytes) -> bytes:
         return data
@@ -50,7 +54,7 @@ class Pump(asyncio.Protocol):
         source: ClientResponse,
         reader: Filter,
         client: Client,
-        clock: Callable[[], float] = float,
+        clock: Callable[[], float] = time.monotonic,
         *,
         may_batch: bool = False,
     ) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gate.dialects.base import Reply
+from gate.dialects.base import Reply, Usage
 from gate.recovery.reader import CHARS_PER_TOKEN, Reader
 from gate.telemetry.record import Attempt, Ending, Record
 
@@ -28,6 +28,13 @@ def settle(record: Record, readers: list[tuple[Attempt, Reader]], first: Reply |
         record.output_tokens = last.tokens + (first.carried.output if first else 0)
     if last.watch.is_blind and record.watched and record.status == 200:
         record.watched, record.reason = False, last.trouble or "fault"
+
+
+def usage(reader: Reader, input_tokens: int, tokens: int) -> Usage:
+    """For the first `tokens` of an attempt."""
+    watch = reader.watch
+    reasoning = round(reader.tokens * watch.chars.get("reasoning", 0) / max(1, watch.total_chars))
+    return Usage(input_tokens, tokens, min(tokens, reasoning))
 
 
 def estimate_prompt(messages: list[Any]) -> int:

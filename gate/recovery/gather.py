@@ -22,7 +22,7 @@ class Gather(Reader):
             self.saw_done = batch[-24:].rstrip().endswith(b"[DONE]")
             if (chars := self.watch.total_chars - chars) and not self.reading.finish:
                 self.batch_bytes = min(MAX_BATCH_BYTES, len(batch) * BATCH_CHARS // chars)
-        self.stopped = bool(self.trouble or self.reading.error or (self.watch.loop and not self.is_over))
+        self.stopped = bool(self.trouble or self.reading.error or self.has_looped)
         return b""
 
     def close(self) -> bytes:
@@ -31,9 +31,11 @@ class Gather(Reader):
         return b""
 
     @property
-    def is_over(self) -> bool:
-        """The model got out by itself, in the very batch in which its loop was seen."""
-        return bool(self.reading.finish) and not self.reading.capped
+    def healthy_chars(self) -> tuple[int, int]:
+        """Ranks attempts that looped: first by what they have of an answer, then by their reasoning."""
+        loop = self.watch.loop
+        chars = self.watch.chars | ({loop.channel: loop.onset} if loop else {})
+        return chars.get("answer", 0) + chars.get("tool", 0), chars.get("reasoning", 0)
 
     def _assemble(self, batch: bytes) -> None:
         chars, kept = self.watch.total_chars, 0

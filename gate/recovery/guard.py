@@ -7,11 +7,12 @@ read later as one.
 
 from gate.dialects import shapes, sse
 from gate.dialects.base import Json, Piece, Reply, Usage
+from gate.recovery.hold import Hold
 from gate.recovery.reader import Context, Reader
 from gate.recovery.watch import Watch
 
-MAX_HELD_BYTES = 4 << 20
-"""Past this, as when its time runs out, a hold is released."""
+_PRIMER_CHARS = 400
+_OPENING_CHARS = 24
 
 
 class Guard(Reader):
@@ -20,11 +21,12 @@ class Guard(Reader):
         self.sent = sent
         self.sent_channels: set[str] = set()
         """Those of which this attempt has given the client more than white space."""
-        self.is_continuation = False
-        self._hold_seconds = hold_seconds
         self._edits = bool(sent.added or sent.mark)
-        self._held: list[tuple[bytes, list[Piece]]] = []
-        self._held_bytes = 0
+        self._hold = Hold(context, hold_seconds)
+        self._is_continuation = False
+        self._opening = ""
+        """In a continuation, the start of the delivered answer, until the new text differs from it."""
+        self._new_text = ""
         self._room = 0
         self._skimmed: list[bytes] = []
         self._last_skimmed: shapes.Match | None = None
@@ -32,6 +34,17 @@ class Guard(Reader):
         """The envelope that editing gives to events of the known shape."""
         self._sent_events = 0
         self._sent_reasoning_events = 0
+
+    def continue_from(self, answer: str, period: int) -> None:
+        """This attempt goes on from an answer that looped with laps of this length."""
+        self._is_continuation = True
+        self.watch.prime(answer[-(2 * period + _PRIMER_CHARS) :])
+        opening = answer.lstrip()[:_OPENING_CHARS]
+        self._opening = opening if answer.count(opening) == 1 else ""
+
+    @property
+    def release_at(self) -> float | None:
+        return self._hold.release_at
 
     def feed(self, data: bytes) -> bytes:
         return self._skim(data) or self._look(data)
@@ -65,14 +78,17 @@ class Guard(Reader):
         event = self._read(raw)
         if event is None and raw.startswith(b":"):
             return raw
-        self.stopped = was_open and (
-            self._has_looped or self._retry_failed(event is None and b"[DONE]" in raw)
+        is_done = event is None and b"[DONE]" in raw
+        retry_failed = self.sent.mark and (
+            is_done or self.has_failed or self.has_relapsed or self._starts_over()
         )
+        self.stopped = was_open and bool(self.has_looped or retry_failed)
         if self.stopped:
             return b""
-        if self.watch.repeating and event and not (reading.finish or reading.error) and self._hold(raw):
+        may_wait = event and not (reading.finish or reading.error)
+        if may_wait and (self.watch.repeating or self._opening) and self._hold.add(raw, self._taken):
             return b""
-        released = self.release() if self._held else b""
+        released = self.release() if self._hold.release_at is not None else b""
         out = self._send(raw, event, self._taken)
         self._allow_skimming(raw, out)
         return released + out
@@ -85,45 +101,22 @@ class Guard(Reader):
             if self._edited or not self._edits:
                 self._room = self.watch.headroom
 
-    @property
-    def _has_looped(self) -> bool:
-        """Unless the model got out by itself in this very event."""
-        return bool(self.watch.loop) and not self.trouble and (self.reading.capped or not self.reading.finish)
-
-    def _retry_failed(self, is_done: bool) -> bool:
-        if not self.sent.mark:
-            return False
-        reading = self.reading
-        # A model that thinks again has started over, and would send its answer a second time.
-        started_over = self.is_continuation and "reasoning" in self.watch.chars
-        relapsed = reading.capped and self.watch.repeating
-        return bool(reading.error) or reading.aborted or is_done or started_over or relapsed
-
-    def _hold(self, raw: bytes) -> bool:
-        if (
-            not self._hold_seconds
-            or self._held_bytes > MAX_HELD_BYTES
-            or not self.context.lease.keep(len(raw))
-        ):
-            return False
-        if not self._held:
-            self.release_at = self.context.clock() + self._hold_seconds
-        self._held.append((raw, self._taken))
-        self._held_bytes += len(raw)
-        return True
+    def _starts_over(self) -> bool:
+        """Whether a continuation thinks again or repeats the answer's start: it would all be sent twice."""
+        if self._opening:
+            self._new_text = (self._new_text + "".join(text for *_, text in self._taken)).lstrip()
+            if self._new_text.startswith(self._opening):
+                return True
+            self._opening = self._opening if self._opening.startswith(self._new_text) else ""
+        return self._is_continuation and "reasoning" in self.watch.chars
 
     def release(self) -> bytes:
-        return b"".join([self._send(raw, sse.parse(raw), text) for raw, text in self._take_held()])
-
-    def _take_held(self) -> list[tuple[bytes, list[Piece]]]:
-        self.context.lease.keep(-self._held_bytes)
-        held, self._held, self._held_bytes, self.release_at = self._held, [], 0, None
-        return held
+        return b"".join([self._send(raw, sse.parse(raw), text) for raw, text in self._hold.take()])
 
     def close(self) -> bytes:
         self._catch_up()
         if self.stopped or (self.sent.mark and not self.reading.finish):
-            self._take_held()
+            self._hold.take()
             return b""
         return self.release() + self._framer.flush()
 
@@ -144,7 +137,8 @@ class Guard(Reader):
                 if (event := self.sent.edit(event)) is None:
                     return b""
                 raw = self.context.dialect.encode(event)
-            self.sent.add(event)
+            if self._edits or self.trouble != "too_large":
+                self.sent.add(event)
         except Exception as error:
             self._fault(error)
         self._sent_events += count if pieces else 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -9,12 +10,17 @@ from gate.detector import Detector, Thresholds, Verdict
 
 _MAX_LAP_TOKENS = 1024
 _TRIVIAL_LAP_TOKENS = 3
-"""A lap of so few different tokens is white space or a marker, which any prompt has as well."""
-_COPYING_PATIENCE = 8.0
+"""A lap of so few different tokens is made of marks that any prompt has as well."""
+_COPYING_PATIENCE = 15.0
 
 
 class HiddenTokens:
-    """Watches one unbroken run of hidden tokens, each spelled as a word."""
+    """Watches one unbroken run of hidden tokens, each spelled as a word.
+
+    One token over and over is white space or a marker, and is cut as an answer would be. A longer lap may
+    be an argument that the parser holds back whole, such as a grid of zeros with one character in each
+    token. So that gets as many tokens as an answer gets characters, and more if it comes from the prompt.
+    """
 
     CHARS_PER_TOKEN = 4
 
@@ -23,19 +29,21 @@ class HiddenTokens:
         self._prompt_ids = prompt_ids
         self._recent: deque[int] = deque(maxlen=_MAX_LAP_TOKENS)
         self._detector = Detector("answer", self._thresholds)
+        self._suspicion: Verdict | None = None
 
     def feed(self, ids: list[int]) -> Verdict | None:
         self._recent.extend(ids)
         verdict = self._detector.feed("".join(map(_spell, ids)))
-        if verdict and self._is_copying(verdict.period // self.CHARS_PER_TOKEN):
-            # Some parsers hold a whole argument back, and this one may be a file that was asked for.
-            self._prompt_ids = ()
-            self._detector = Detector("answer", self._thresholds, patience=_COPYING_PATIENCE)
-            return None
-        return verdict
+        if not verdict or verdict.period <= self.CHARS_PER_TOKEN:
+            return verdict
+        if self._suspicion:
+            return replace(self._suspicion, at=self._suspicion.at + verdict.at)
+        patience = _COPYING_PATIENCE if self._is_copying(verdict) else self.CHARS_PER_TOKEN - 1
+        self._suspicion, self._detector = verdict, Detector("answer", self._thresholds, patience=patience)
+        return None
 
-    def _is_copying(self, lap_tokens: int) -> bool:
-        lap = set(list(self._recent)[-lap_tokens:])
+    def _is_copying(self, verdict: Verdict) -> bool:
+        lap = set(list(self._recent)[-verdict.period // self.CHARS_PER_TOKEN :])
         return len(lap) > _TRIVIAL_LAP_TOKENS and len(lap.intersection(self._prompt_ids)) >= 0.8 * len(lap)
 
 

@@ -33,8 +33,6 @@ class Reader:
 
     stopped = False
     """Whether the engine's socket should now be closed."""
-    release_at: float | None = None
-    """When `release` is due, by the context's clock."""
     batch_bytes = 0
     """How much the kernel may gather before this reader needs to see it."""
 
@@ -58,6 +56,11 @@ class Reader:
     def feed(self, data: bytes) -> bytes:
         raise NotImplementedError
 
+    @property
+    def release_at(self) -> float | None:
+        """When `release` is due, by the context's clock."""
+        return None
+
     def release(self) -> bytes:
         """Give up what is being held back."""
         return b""
@@ -71,13 +74,32 @@ class Reader:
         return iter(())
 
     @property
+    def has_looped(self) -> bool:
+        """Unless the model got out, or the client's own detection stopped it, as the loop was seen."""
+        reading = self.reading
+        is_over = reading.finish and (not reading.capped or reading.finish == "repetition")
+        return bool(self.watch.loop and not self.trouble and not is_over)
+
+    @property
+    def has_relapsed(self) -> bool:
+        """Whether it met its token limit in a repetition, before the verdict."""
+        return self.reading.capped and self.watch.repeating
+
+    @property
+    def has_failed(self) -> bool:
+        """Some engines report an abort as an ordinary end, with no output."""
+        reading = self.reading
+        is_empty = reading.finish and not (self.events or self.watch.is_primed)
+        return bool(reading.error or reading.aborted or is_empty)
+
+    @property
     def is_counted(self) -> bool:
         return isinstance(self.reading.output_tokens, int)
 
     @property
     def tokens(self) -> int:
         """Generated so far: the engine's count, or else an estimate."""
-        return self.reading.output_tokens or 0 if self.is_counted else self._estimate()
+        return (self.reading.output_tokens or 0) if self.is_counted else self._estimate()
 
     def _estimate(self) -> int:
         chars = self.watch.total_chars
@@ -110,7 +132,11 @@ class Reader:
     def _learn(self, raw: bytes) -> bool:
         """Whether the event that was just read is mere text, whose shape is now the known one."""
         is_mere_text = len(self._taken) == 1 and not self.reading.finish and not self._wants_token_lists
-        return is_mere_text and self._shape.learn(raw)
+        try:
+            return is_mere_text and self._shape.learn(raw)
+        except Exception as error:
+            self._fault(error)
+            return False
 
     def _read(self, raw: bytes, count: int = 1) -> Json | None:
         """Parse an event that stands for `count` of the engine's, and show the watch its text."""

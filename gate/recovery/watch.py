@@ -99,6 +99,10 @@ class Watch:
         self.is_blind, self._current = True, None
 
     @property
+    def is_primed(self) -> bool:
+        return bool(self._primer)
+
+    @property
     def total_chars(self) -> int:
         return sum(self.chars.values())
 

@@ -10,6 +10,7 @@ from aiohttp import web
 from gate.detector import Detector
 from gate.dialects.chat import Chat
 from gate.dialects.chat_reply import ChatReply
+from gate.dialects.shapes import Shape
 from gate.proxy import exchange
 from gate.telemetry import metrics
 from tests.process import free_port, until
@@ -155,6 +156,8 @@ async def test_a_slow_client_slows_the_engine_down_and_loses_nothing(start, mode
         (Chat, "read"),
         (Chat, "obstacle"),
         (Chat, "additions"),
+        (ChatReply, "__init__"),
+        (Shape, "learn"),
         (ChatReply, "add"),
         (ChatReply, "whole"),
         (metrics, "generation"),

@@ -1,6 +1,9 @@
 """Which requests are enforced."""
 
+import asyncio
+
 import pytest
+from aiohttp import web
 
 from gate.demo.engine import Engine
 from tests.rig import HEALTHY, REASONING_LOOP
@@ -61,3 +64,25 @@ async def test_the_engine_is_learnt_with_a_callers_key_which_serves_no_other_cal
     assert (await gate.ask(LOOP, headers={"Authorization": "Bearer hush"})).mark == ("recovered", 2)
     assert (await gate.ask(LOOP)).status == 401
     assert (await gate.admin("/config")).json["engine"] == "vllm"
+
+
+async def test_a_key_that_may_not_list_models_is_tried_once(start):
+    probes = []
+
+    async def engine(request):
+        probes.extend([request] * (request.path == "/v1/models"))
+        return web.json_response({"choices": []}, status=403 if request.method == "GET" else 200)
+
+    gate = await start(upstream=engine)
+    for _ in range(2):
+        await asyncio.gather(*(gate.ask({}) for _ in range(10)))
+
+    assert len(probes) == 1
+
+
+async def test_reasoning_that_the_gate_cannot_see_is_noted(start):
+    gate = await start("mode: shadow")
+
+    await gate.ask(LOOP, max_tokens=400, include_reasoning=False)
+
+    assert (await gate.logged())["reason"] == "hidden_reasoning"

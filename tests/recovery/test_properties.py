@@ -13,7 +13,8 @@ from gate.config import Policy
 from gate.dialects import DIALECTS
 from gate.dialects.call import Call
 from gate.recovery.budget import Budget, Lease
-from gate.recovery.generation import Generation, Respond, Send
+from gate.recovery.commands import Respond, Send
+from gate.recovery.generation import Generation
 from gate.recovery.plan import Plan
 from gate.recovery.reader import Context
 from gate.telemetry.log import generation_line

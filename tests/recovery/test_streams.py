@@ -147,3 +147,13 @@ async def test_hidden_reasoning_is_watched_and_stays_hidden(start, path, stream)
     if path == RESPONSES and stream:
         assert [event["sequence_number"] for event in answer.events] == list(range(len(answer.events)))
         assert {event.get("output_index", 0) for event in answer.events} == {0}
+
+
+async def test_an_upstream_that_starts_over_instead_of_continuing_sends_nothing_twice(start):
+    gate = await start()
+
+    answer = await gate.ask(
+        attempts({"text": START, "loop": LAP}, {"text": START + PROSE}), COMPLETIONS, stream=True
+    )
+
+    assert (answer.text("text").count("findings"), answer.mark) == (1, ("cut", 2))

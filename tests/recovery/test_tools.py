@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from gate.detector import Thresholds
+from gate.recovery.hidden import HiddenTokens
 from tests.rig import CHAT, CUT, LAP, MESSAGES, RESPONSES, THOUGHT, TOOLS, attempts, call
 
 OSLO = call('{"city": "Oslo"}')
@@ -103,3 +105,32 @@ async def test_a_call_that_the_token_limit_cut_is_dropped(start, path):
     answer = await gate.ask(VISIBLE["in arguments"], path, tools=TOOLS[path], **{limit: 60})
 
     assert (answer.mark, inputs(path, answer.json), len(gate.sent)) == (None, [], 1)
+
+
+async def test_text_that_only_starts_like_a_call_is_left_to_the_engine(start):
+    gate, script = await start(), {"text": THOUGHT + "Write <tool_call> to begin a call, that is all."}
+
+    answer = await gate.ask(script, tools=TOOLS[CHAT])
+
+    assert answer.text().endswith("that is all.")
+
+
+async def test_after_a_loop_a_call_that_does_not_parse_gets_another_retry(start):
+    gate, garbled = await start(), {"text": THOUGHT + call('{"city": Oslo}')}
+
+    answer = await gate.ask(attempts(VISIBLE["in arguments"], garbled, GOOD), tools=TOOLS[CHAT])
+
+    assert (answer.mark, inputs(CHAT, answer.json)) == (("recovered", 3), [{"city": "Oslo"}])
+
+
+@pytest.mark.parametrize(
+    ("lap", "prompt", "passing", "caught_by"),
+    [([7], [7], 500, 600), ([7, 8, 9], [7, 8, 9], 2000, 2300), ([5, 6, 7, 8], [5, 6, 7, 8], 8000, 9000)],
+    ids=["one token", "a grid, which may have one character in each token", "copied from the prompt"],
+)
+def test_how_long_hidden_tokens_may_repeat(lap, prompt, passing, caught_by):
+    hidden, ids = HiddenTokens(Thresholds(), prompt), lap * caught_by
+
+    caught_at = next(at for at, token in enumerate(ids) if hidden.feed([token]))
+
+    assert passing < caught_at < caught_by

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from gate.demo.engine import Engine
 from tests.process import until
@@ -201,3 +202,36 @@ async def test_a_messages_cut_keeps_the_healthy_start(start):
 
     assert answer.json["content"][-1]["text"].strip() == (START + LAP).strip()
     assert (answer.json["stop_reason"], answer.mark) == ("max_tokens", ("cut", 3))
+
+
+def chunks_of(*choices):
+    async def engine(request):
+        events = [f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices]
+        return web.Response(text="".join(events), content_type="text/event-stream")
+
+    return engine
+
+
+async def test_unknown_fields_of_a_reply_survive(start):
+    first = {"delta": {"content": "a", "channel": "final", "notes": "x"}, "extra": {"text": "T", "index": 3}}
+    last = {"delta": {"content": "a", "channel": "final", "notes": "y"}, "finish_reason": "stop"}
+    gate = await start(upstream=chunks_of(first, last), kind="generic")
+
+    (choice,) = (await gate.ask({})).choices
+
+    assert choice["message"] == {"role": "assistant", "content": "aa", "channel": "final", "notes": "xy"}
+    assert choice["extra"] == first["extra"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_stop_by_the_clients_own_detection_is_not_retried(start, stream):
+    stop = {
+        "delta": {"reasoning": LAP * 99},
+        "finish_reason": "repetition",
+        "stop_reason": "repetition_detected",
+    }
+    gate = await start(upstream=chunks_of(stop), kind="vllm")
+
+    answer = await gate.ask({}, stream=stream, repetition_detection={"min_count": 99})
+
+    assert (answer.mark, answer.finish[0]) == (None, "repetition")
