@@ -13,6 +13,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
+from msgspec.structs import asdict
 from openai import AsyncOpenAI
 
 from gate.config import Retry
@@ -33,13 +34,13 @@ COPIES = {
 
 
 def candidates(model, prompts_file):
-    """Requests that a small model tends to loop on, each with two seeds."""
+    """Requests that a small model tends to loop on, each with a seed of its own."""
     prompts = [f"Write {form} about {thing}." for form in FORMS for thing in THINGS]
     prompts += [f"Give me a list of {things}." for things in LISTS]
     requests = [{"messages": [{"role": "user", "content": text}], "temperature": 0} for text in prompts]
     if prompts_file:
-        requests += [json.loads(line)["request"] for line in prompts_file.read_text().splitlines()]
-    return [r | {"model": model, "max_tokens": 1000, "seed": seed} for seed in (1, 2) for r in requests]
+        requests += [json.loads(line)["request"] for line in prompts_file.read_text().splitlines()] * 2
+    return [r | {"model": model, "max_tokens": 1000, "seed": seed} for seed, r in enumerate(requests)]
 
 
 async def outcome(client, request):
@@ -53,13 +54,13 @@ async def outcome(client, request):
 
 
 async def copies_right(client, model, text, sampling):
-    messages = [{"role": "user", "content": f"Repeat this exactly:\n\n{text}"}]
-    reply = await client.chat.completions.create(model=model, messages=messages, max_tokens=250, **sampling)
+    messages = [{"role": "user", "content": f"Copy this text exactly:\n```\n{text}\n```"}]
+    reply = await client.chat.completions.create(model=model, messages=messages, max_tokens=110, **sampling)
     return text in reply.choices[0].message.content
 
 
 async def check_copies(client, model):
-    rungs = [{"temperature": r.temperature, "presence_penalty": r.presence_penalty} for r in Retry().ladder]
+    rungs = [{key: value for key, value in asdict(rung).items() if value} for rung in Retry().ladder]
     for sampling in ({"temperature": 0}, *rungs):
         for kind, text in COPIES.items():
             tries = (copies_right(client, model, text, sampling | {"seed": seed}) for seed in range(10))
@@ -71,7 +72,7 @@ async def check_copies(client, model):
 
 async def main(args):
     async with contextlib.AsyncExitStack() as stack:
-        clients, slots = [], asyncio.Semaphore(30)
+        clients, slots = [], asyncio.Semaphore(60)
         for ladder in LADDERS.values():
             config = f"mode: enforce\ndetect: {{answer_repeat_chars: 450}}\n{ladder}"
             gate = await stack.enter_async_context(gate_process(args.upstream, config))

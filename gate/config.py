@@ -34,9 +34,10 @@ class _Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Rung(_Section, frozen=True):
-    """The sampling of one retry. Each value is a floor: a client's higher one stays."""
+    """The sampling of one retry. A client's higher value stays, or, of `top_p`, its lower one."""
 
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     presence_penalty: Annotated[float, Meta(ge=0, le=2)] | None = None
     frequency_penalty: Annotated[float, Meta(ge=0, le=2)] | None = None
     repetition_penalty: Annotated[float, Meta(ge=1, le=2)] | None = None
@@ -49,8 +50,8 @@ class Retry(_Section, frozen=True):
     budget_seconds: Annotated[float, Meta(ge=0, le=86_400)] = 600
     max_concurrent: Annotated[int, Meta(ge=0)] = 32
     ladder: Annotated[tuple[Rung, ...], Meta(min_length=1)] = (
-        Rung(temperature=0.7, presence_penalty=1.5),
-        Rung(temperature=1.0, presence_penalty=1.5),
+        Rung(temperature=0.7, top_p=0.8, presence_penalty=1.5),
+        Rung(temperature=1.0, top_p=0.8, presence_penalty=1.5),
     )
 
 

@@ -45,7 +45,7 @@ http {{
 }}
 """
 # LiteLLM would download each of these.
-_LITELLM_LOCAL = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
+LITELLM_LOCAL_TABLES = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
 
 
 @dataclass
@@ -118,7 +118,7 @@ def start(name, program, engine, folder):
         config.write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": model}]}))
         command = [program, "--config", config, *listen]
         env["LITELLM_MASTER_KEY"] = API_KEY
-        env |= {f"LITELLM_LOCAL_{what}": "True" for what in _LITELLM_LOCAL.split()}
+        env |= {f"LITELLM_LOCAL_{what}": "True" for what in LITELLM_LOCAL_TABLES.split()}
     else:
         command = [program, "--worker-urls", upstream, *listen, "--policy", "round_robin"]
         command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", admin_port, "--log-level", "error"]

@@ -150,7 +150,7 @@ class Dialect(ABC):
             return "side_effects"
         if call.uses("ignore_eos", "min_tokens"):
             return "forced_length"
-        if call.uses("stream") and not call.stream:
+        if not call.stream and (call.uses("stream") or is_llama_prefill(call)):
             return "not_convertible"
         return None
 
@@ -189,6 +189,13 @@ def parses(arguments: str) -> bool:
     except orjson.JSONDecodeError:
         return False
     return True
+
+
+def is_llama_prefill(call: Call) -> bool:
+    """llama.cpp goes on from a last message of the assistant's, and puts it in a whole reply only."""
+    if call.engine != "llama.cpp" or not call.is_list("messages") or not (messages := call.items("messages")):
+        return False
+    return bool(Call(bytes(messages[-1])).get("role") == "assistant")
 
 
 def error_status(error: Any) -> int:

@@ -69,7 +69,7 @@ class Chat(Dialect):
         return call.get("messages") or []
 
     def sampling_fields(self, call: Call) -> tuple[str, ...]:
-        standard = ("seed", "temperature", "presence_penalty", "frequency_penalty")
+        standard = ("seed", "temperature", "top_p", "presence_penalty", "frequency_penalty")
         return (*standard, "repetition_penalty") if call.engine in ("vllm", "sglang") else standard
 
     def obstacle(self, call: Call) -> str | None:
@@ -107,7 +107,7 @@ class Chat(Dialect):
 
     def can_continue(self, call: Call) -> bool:
         return (
-            call.engine in ("vllm", "sglang")
+            call.engine != "generic"
             and not _has_grammar(call)
             and call.get("tool_choice") in (None, "auto", "none")
             and not call.uses("chat_template")

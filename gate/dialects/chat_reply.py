@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import orjson
 
-from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage, add_to, parses
+from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage, add_to, is_llama_prefill, parses
 from gate.dialects.call import Call
 
 _IDENTITY = ("id", "object", "created", "model")
@@ -200,18 +200,16 @@ class ChatReply(Reply):
         messages: list[Any] = self.call.items("messages")
         last = {"role": "assistant", "content": self._answer}
         last |= {key: _finished(self._message[key]) for key in _REASONING if self._message.get(key)}
-        if self.call.uses("continue_final_message"):
+        if self.call.uses("continue_final_message") or is_llama_prefill(self.call):
             last = orjson.loads(bytes(messages.pop()))
             is_text = isinstance(last["content"], str)
             last["content"] += self._answer if is_text else [{"type": "text", "text": self._answer}]
-        changes = {
-            "messages": [*messages, last],
-            "continue_final_message": True,
-            "add_generation_prompt": False,
-        }
+        changes: Json = {"messages": [*messages, last]}
+        if self.call.engine == "vllm":
+            changes |= {"continue_final_message": True, "add_generation_prompt": False}
         if self.call.engine == "sglang":
             # It appends the text to the generation prompt, which must not open a think block.
-            del changes["add_generation_prompt"]
+            changes["continue_final_message"] = True
             no_thinking = {"enable_thinking": False, "thinking": False}
             changes["chat_template_kwargs"] = (self.call.get("chat_template_kwargs") or {}) | no_thinking
         left_out = delivered.reasoning if self.call.engine == "sglang" else 0

@@ -90,8 +90,9 @@ class MessagesReply(Reply):
         for block in blocks:
             if arguments := block.pop("partial_json", None):
                 block["input"] = orjson.Fragment(arguments)  # keeps numbers of any size
-        body = message | {"content": blocks or [{"type": "text", "text": ""}]}
-        return _without_nulls(body) if self.call.engine in ("vllm", "sglang") else body
+        if self.call.engine in ("vllm", "sglang"):
+            return _without_nulls(message | {"content": blocks or [{"type": "text", "text": ""}]})
+        return message | {"content": blocks}
 
     def edit(self, event: Json) -> Json | None:
         if "index" in event:
@@ -158,7 +159,7 @@ class Messages(Dialect):
         return messages
 
     def sampling_fields(self, call: Call) -> tuple[str, ...]:
-        return ("temperature",)
+        return ("temperature",)  # with no penalty beside it, `top_p` would only keep the loop going
 
     def obstacle(self, call: Call) -> str | None:
         return "side_effects" if call.uses("mcp_servers", "container") else super().obstacle(call)

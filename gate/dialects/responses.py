@@ -53,9 +53,13 @@ class Responses(Dialect):
         return messages
 
     def sampling_fields(self, call: Call) -> tuple[str, ...]:
-        penalties = ("presence_penalty", "frequency_penalty", "repetition_penalty")
-        known = {"vllm": ("seed", *penalties), "sglang": penalties, "llama.cpp": ("seed", *penalties[:2])}
-        return ("temperature", *known.get(call.engine, ()))
+        common = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
+        own = {
+            "vllm": ("seed", "repetition_penalty"),
+            "sglang": ("repetition_penalty",),
+            "llama.cpp": ("seed",),
+        }
+        return (*common, *own[call.engine]) if call.engine in own else ("temperature",)
 
     def obstacle(self, call: Call) -> str | None:
         tools = (call.get("tools") if call.is_list("tools") else None) or ()

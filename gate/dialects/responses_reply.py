@@ -11,7 +11,7 @@ CALL_TEXT = {"function_call": "arguments", "custom_tool_call": "input"}
 """For each type of call, the key that holds its text."""
 
 _OPENINGS = ("response.created", "response.in_progress", "response.queued")
-_ECHOED = ("temperature", "presence_penalty", "frequency_penalty", "repetition_penalty", "seed")
+_ECHOED = ("temperature", "top_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "seed")
 _PLACE = ("item_id", "output_index", "content_index", "summary_index")
 
 

@@ -84,6 +84,9 @@ class Pump(asyncio.Protocol):
                 await self._wait()
         finally:
             self._end()
+            # A broken connection leaves this object in a cycle, which must not keep the request's body.
+            self._reader = Unchanged()
+            self._feed = self._reader.feed
         if self._error:
             raise self._error
         return not self._is_complete

@@ -1,5 +1,6 @@
 """The connection to the engine. aiohttp's client defaults would change requests, so nearly all are off."""
 
+import traceback
 from collections.abc import AsyncIterable, AsyncIterator
 from ipaddress import ip_address
 from itertools import groupby
@@ -53,6 +54,7 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 class Upstream:
     def __init__(self, url: URL) -> None:
         self.url = url
+        self._never_reuses = False
         self.is_local = url.scheme == "http" and _is_loopback(url.host or "")
         self._prefix = str(url).rstrip("/")
         self.session = aiohttp.ClientSession(
@@ -84,10 +86,26 @@ class Upstream:
             size = sum(map(len, body))
             headers[hdrs.CONTENT_LENGTH] = str(size)
             data = b"".join(body) if size <= _SMALL_BYTES else _without_copying(body)
+        if self._never_reuses:
+            headers[hdrs.CONNECTION] = "close"
         url = self.url_of(request.rel_url.raw_path_qs)
-        return await self.session.request(
-            request.method, url, headers=headers, data=data, allow_redirects=False, middlewares=()
-        )
+        try:
+            response = await self.session.request(
+                request.method, url, headers=headers, data=data, allow_redirects=False, middlewares=()
+            )
+        except FAILURES as error:
+            _clear_frames(error)
+            raise
+        # llama.cpp closes its connection after each stream without saying so, and the next request is lost.
+        self._never_reuses |= response.headers.get(hdrs.SERVER) == "llama.cpp"
+        return response
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """aiohttp's frames hold their own errors: a cycle that would keep the body until a collection."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__
 
 
 async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:

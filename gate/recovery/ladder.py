@@ -11,12 +11,13 @@ from gate.dialects.call import Call
 
 
 def sampling(dialect: Dialect, call: Call, retry: Retry, number: int) -> dict[str, float]:
-    """The settings for retry `number`, from 1. None is lower than the client's own."""
+    """The settings for retry `number`, from 1."""
     rung = retry.ladder[min(number, len(retry.ladder)) - 1]
     settings: dict[str, float] = {"seed": _seed(call, number)}
-    for key, floor in msgspec.structs.asdict(rung).items():
-        if floor is not None:
-            settings[key] = max(floor, call.number(key) or 0)
+    for key, value in msgspec.structs.asdict(rung).items():
+        if value is not None:
+            asked = call.number(key) or value
+            settings[key] = min(value, asked) if key == "top_p" else max(value, asked)
     if number == 1 and call.number("temperature") is None:
         settings.pop("temperature", None)  # the model's own default may well be higher
     known = dialect.sampling_fields(call)

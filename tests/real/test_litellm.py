@@ -18,7 +18,7 @@ import pytest_asyncio
 from aiohttp.test_utils import TestServer
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from bench.speed.relays import _LITELLM_LOCAL, Relay
+from bench.speed.relays import LITELLM_LOCAL_TABLES, Relay
 from gate.demo.engine import Engine
 from tests.process import free_port, gate_process, until
 from tests.rig import (
@@ -149,7 +149,7 @@ def playing(*scripts):
 async def litellm_process(models, folder):
     port, config = free_port(), folder / "litellm.yaml"
     config.write_text(json.dumps({"model_list": models}))
-    env = {f"LITELLM_LOCAL_{what}": "True" for what in _LITELLM_LOCAL.split()}
+    env = {f"LITELLM_LOCAL_{what}": "True" for what in LITELLM_LOCAL_TABLES.split()}
     env |= {"LITELLM_MASTER_KEY": KEY, "HOME": str(folder), "PATH": os.environ["PATH"]}
     command = [PROGRAM, "--config", config, "--host", "127.0.0.1", "--port", str(port)]
     with await asyncio.to_thread(subprocess.Popen, command, env=env, cwd=folder) as process:

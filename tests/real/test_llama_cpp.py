@@ -53,11 +53,6 @@ HEALTHY = {
     "messages/too-long": (MESSAGES, {"messages": TOO_LONG}),
     "messages/call": (MESSAGES, asking_for_a_call(MESSAGES) | {"max_tokens": 40}),
 }
-KNOWN_FAULTS = {
-    "chat/prefilled": "llama.cpp's whole reply starts with the prefill, and its stream does not",
-    "messages/prefilled": "llama.cpp's whole reply starts with the prefill, and its stream does not",
-    "messages/empty": "the gate adds an empty text block",
-}
 
 
 def without_timings(reply):
@@ -66,9 +61,7 @@ def without_timings(reply):
 
 @pytest.mark.parametrize("case", HEALTHY)
 @each_delivery
-async def test_a_healthy_reply_means_the_same_as_from_the_engine_alone(start, request, case, stream):
-    if case in KNOWN_FAULTS and not stream:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN_FAULTS[case]))
+async def test_a_healthy_reply_means_the_same_as_from_the_engine_alone(start, case, stream):
     gate, (path, fields) = await start(upstream=URL), HEALTHY[case]
     limit = "max_output_tokens" if path == RESPONSES else "max_tokens"
     body, fresh = GREEDY | {limit: 5, "stream": stream} | fields, {"Connection": "close"}
@@ -80,11 +73,10 @@ async def test_a_healthy_reply_means_the_same_as_from_the_engine_alone(start, re
     assert not case.endswith("call") or b'"name":"weather"' in alone.body
     got, expected = (list(map(without_timings, a.events or [a.json])) for a in (answer, alone))
     assert got == expected
-    assert (await gate.logged())["mode"] == "enforce"
+    assert (await gate.logged())["mode"] == ("shadow" if "prefilled" in case and not stream else "enforce")
     assert (await gate.admin("/config")).json["engine"] == "llama.cpp"
 
 
-@pytest.mark.xfail(strict=False, reason="the gate reuses connections that llama.cpp closes after each stream")
 @each_delivery
 async def test_requests_in_quick_succession_all_succeed(start, stream):
     gate, body = await start(upstream=URL), GREEDY | {"prompt": "Hi", "max_tokens": 1, "stream": stream}
@@ -133,7 +125,7 @@ async def test_a_loop_is_retried_unless_its_text_cannot_be_continued(start, path
     seen = await ask_for_a_loop(gate, path, stream, limit=150)
 
     line = await gate.logged()
-    if stream and path != COMPLETIONS:
+    if stream and path not in (CHAT, COMPLETIONS):
         assert (line["outcome"], line["attempts"]) == ("cut", 1)
     else:
         assert line["attempts"] > 1

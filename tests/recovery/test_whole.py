@@ -24,7 +24,7 @@ from tests.rig import (
     request,
 )
 
-SAMPLING = ("temperature", "presence_penalty")
+SAMPLING = ("temperature", "presence_penalty", "top_p")
 
 
 async def test_a_loop_is_aborted_and_retried_unseen(start):
@@ -62,9 +62,9 @@ async def test_the_last_attempt_gives_the_best_one_trimmed_and_marked(start):
 @pytest.mark.parametrize(
     ("asked", "first", "second"),
     [
-        ({}, (None, 1.5), (1.0, 1.5)),
-        ({"temperature": 0}, (0.7, 1.5), (1.0, 1.5)),
-        ({"temperature": 1.2, "presence_penalty": 1.9}, (1.2, 1.9), (1.2, 1.9)),
+        ({}, (None, 1.5, 0.8), (1.0, 1.5, 0.8)),
+        ({"temperature": 0}, (0.7, 1.5, 0.8), (1.0, 1.5, 0.8)),
+        ({"temperature": 1.2, "presence_penalty": 1.9, "top_p": 0.5}, (1.2, 1.9, 0.5), (1.2, 1.9, 0.5)),
     ],
 )
 async def test_the_ladder_never_goes_below_the_clients_settings(start, asked, first, second):

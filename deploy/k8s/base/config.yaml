@@ -27,9 +27,9 @@ data:
       # The same in an answer or a tool call, where repetition may be what was asked for.
       #answer_repeat_chars: 2100
       # How many characters reasoning may go on reusing its own phrases.
-      #drift_chars: 1400
+      #drift_chars: 1250
       # The same in an answer or a tool call.
-      #answer_drift_chars: 4000
+      #answer_drift_chars: 3000
       # How many characters reasoning may bring next to nothing new.
       #stall_chars: 55000
       # How many characters reasoning may run with no punctuation.
@@ -54,11 +54,11 @@ data:
       # Retries at once in one pod. Past it loops are only cut, so a sick engine gets no extra load.
       #max_concurrent: 32
       # The sampling of each retry in turn; later retries stay on the last rung. A client's higher value
-      # stays. A rung takes temperature, presence_penalty, frequency_penalty and repetition_penalty;
-      # the last two can corrupt answers that are meant to repeat.
+      # stays, or its lower top_p. A rung takes temperature, top_p, presence_penalty, frequency_penalty
+      # and repetition_penalty; the last two can corrupt answers that are meant to repeat.
       #ladder:
-      #  - {temperature: 0.7, presence_penalty: 1.5}
-      #  - {temperature: 1.0, presence_penalty: 1.5}
+      #  - {temperature: 0.7, top_p: 0.8, presence_penalty: 1.5}
+      #  - {temperature: 1.0, top_p: 0.8, presence_penalty: 1.5}
 
     # Flagged outputs, saved so that you can look for false alarms. They hold the model's text.
     samples:
