@@ -12,6 +12,7 @@ from gate.analysis.calibration import MIN_TO_LOWER, MIN_TO_RAISE, Calibration, F
 from gate.analysis.document import Block, Heading, Paragraph, Quotes, Scores, Table
 from gate.analysis.evidence import Evidence
 from gate.analysis.terminal import count, percent, plain
+from gate.config import Config
 from gate.detector import RULES, Thresholds
 
 _QUANTILES = {"lowest": 0, "10%": 0.1, "median": 0.5, "90%": 0.9, "99%": 0.99, "highest": 1}
@@ -29,12 +30,16 @@ _DECISIONS = {
 }
 
 
-def settings(calibration: Calibration, model: str | None) -> dict[str, Any]:
+def settings(calibration: Calibration, config: Config, model: str | None) -> dict[str, Any]:
     """The fitted thresholds, and whatever else in `detect` is not the default."""
     values, defaults = msgspec.to_builtins(calibration.thresholds), msgspec.to_builtins(Thresholds())
     fitted = {fit.key for fit in calibration.fits}
     detect = {"detect": {k: v for k, v in values.items() if k in fitted or v != defaults[k]}}
-    return {"models": {model: detect}} if model else detect
+    if not model:
+        return detect
+    # An entry under the model's own name hides the glob that it matched, and so must repeat its settings.
+    own, usual = (msgspec.to_builtins(p) for p in (config.named(model) or config.default, config.default))
+    return {"models": {model: {key: own[key] for key in own if own[key] != usual[key]} | detect}}
 
 
 def as_yaml(document: dict[str, Any]) -> str:

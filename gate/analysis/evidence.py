@@ -12,14 +12,18 @@ from functools import partial
 from gate.analysis.judging import Judgement, judge, judged_as, thresholds_for
 from gate.analysis.logs import Generation
 from gate.analysis.outputs import Output
+from gate.analysis.terminal import plain
 from gate.analysis.workers import judged
 from gate.config import Config
 from gate.detector import RULES
+from gate.errors import UserError
 
 REACH = 0.5
 """No threshold is lowered to less than this share of itself, so lower scores can never be cut."""
+MAX_MODELS_NAMED = 20
 
 _LOGGED_ENDS = {"capped": True, "finished": False}
+_OTHER_MODEL = "is from another model"
 _NO_FINISH = "ended neither by itself nor at the cap, or does not say (see --finish-field)"
 
 
@@ -53,6 +57,7 @@ class Evidence:
         self.disagreements = 0
         """Log lines whose verdict these thresholds would not have given."""
         self._config, self._model = config, model
+        self._other_models: set[str] = set()
         self._texts = tempfile.TemporaryFile()  # noqa: SIM115
         self._keys = {
             channel: {rule.thresholds[channel] for rule in RULES.values() if channel in rule.thresholds}
@@ -95,6 +100,12 @@ class Evidence:
             share = line.tokens_after_alarm / max(1, line.generated_tokens)
             self.cases.append(Case(name, bool(capped), line.generated_tokens, peaks, share))
 
+    def check_model(self) -> None:
+        """A misspelt name is an error, not a lack of data."""
+        if not self.ends and self.left_out.keys() == {_OTHER_MODEL}:
+            names = ", ".join(sorted(self._other_models))
+            raise UserError(f"--model {self._model}: no such model among {names}")
+
     def text(self, case: Case) -> Output | None:
         if case.stored_at is None:
             return None
@@ -104,7 +115,9 @@ class Evidence:
 
     def _admits(self, model: str, capped: bool | None, unfit: str | None) -> bool:
         if self._model and not (model == self._model or fnmatchcase(model.lower(), self._model.lower())):
-            unfit = "is from another model"
+            unfit = _OTHER_MODEL
+            if len(self._other_models) < MAX_MODELS_NAMED:
+                self._other_models.add(plain(model, 60) or "(none)")
         elif thresholds_for(self._config, model) != self.thresholds:
             unfit = "is from a model with thresholds of its own (see --model)"
         elif capped is None:

@@ -16,7 +16,8 @@ MAX_LINE_CHARS = 1 << 20
 
 _GENERATION = re.compile(r'"event": ?"generation"|\{"version": ?\d+, ?"trace_id"')
 """Either end of a generation's line, so that one that was cut short is noticed too."""
-_EVENT = re.compile(r'"event": ?"generation"')
+_OWN_LINE = re.compile(r'"event": ?"config_(loaded|rejected)"|"seconds_after_alarm": ?\d')
+"""An idle gate has logged only its config."""
 
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 Amount = Annotated[float, Meta(ge=0, le=1 << 53)]
@@ -54,7 +55,7 @@ _decode = msgspec.json.Decoder(Generation, strict=False).decode
 
 
 def is_log(source: Source) -> bool:
-    return bool(_EVENT.search(source.head))
+    return bool(_OWN_LINE.search(source.head))
 
 
 class LogReader:
@@ -63,6 +64,7 @@ class LogReader:
 
     def read(self, source: Source) -> Iterator[tuple[int, Generation]]:
         """Each generation, with its line number."""
+        before = self.generations
         for number, line in enumerate(source.lines(MAX_LINE_CHARS), 1):
             if not _GENERATION.search(line):
                 self.other_lines += bool(line.strip())
@@ -75,10 +77,13 @@ class LogReader:
             else:
                 self.generations += 1
                 yield number, generation
+        if self.generations == before:
+            warn(f"{source.name}: no generation lines")
 
 
 def _parse(line: str) -> Generation:
-    generation = _decode(line[max(0, line.find("{")) :].rstrip(", \t\n"))
+    start = line.find('{"')  # Loki's prefix has braces too: {app="vllm"}
+    generation = _decode(line[max(0, start) :].rstrip(", \t\n"))
     if generation.version != FORMAT_VERSION:
         raise ValueError(f"a log line of version {generation.version}; this loop-gate reads {FORMAT_VERSION}")
     if not 2000 < generation.timestamp.year < 3000:

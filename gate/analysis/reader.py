@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gate.analysis.logs import is_log
 from gate.analysis.outputs import Layout, NoTextError, Output
 from gate.analysis.rows import MAX_ROW_CHARS, Rows
 from gate.analysis.sources import Source
@@ -51,6 +52,9 @@ class Reader:
         start = source.head[:10_000]
         if len(_NOT_TEXT.findall(start)) > len(start) / 10:
             self._skip(source.name, "a binary file, or text that is not UTF-8")
+            return
+        if is_log(source) and not (self._format or self._layout.field):
+            self._skip(source.name, "the gate's log, which holds no text; `loop-gate report` reads it")
             return
         for output in self._rows(source) if self.is_json(source) else self._plain(source):
             self.outputs += 1

@@ -18,7 +18,7 @@ def describe(ledger: Ledger) -> Iterator[Block]:
     yield Paragraph(
         f"Loops: {total.loops:,}{_listed(ledger.rules)}, {percent(total.loops, total.requests)} of requests."
     )
-    yield from map(Paragraph, _findings(total))
+    yield from map(Paragraph, _findings(total, ledger.modes["shadow"]))
     if lowered := ledger.reasons.total():
         yield Paragraph(f"Given less than the configured mode: {lowered:,}{_listed(ledger.reasons)}.")
     if recovery := ledger.recovery():
@@ -37,14 +37,14 @@ def describe(ledger: Ledger) -> Iterator[Block]:
     yield _table("from (UTC)", [(f"{at:%Y-%m-%d %H:%M}", totals) for at, totals in periods.items()], total)
 
 
-def _findings(total: Totals) -> Iterator[str]:
+def _findings(total: Totals, in_shadow: int) -> Iterator[str]:
     if flagged := total.would_have_cut:
         yield (
             f"Enforce would have cut {flagged:,} and saved {count(total.would_save_tokens, 'token')} "
             f"({percent(total.would_save_tokens, total.generated_tokens)} of all) and "
             f"{_hours(total.would_save_slot_hours)} slot hours, before the cost of its retries. "
             f"{total.finished_by_themselves:,} of the {flagged:,} finished by themselves "
-            f"({percent(total.finished_by_themselves, total.requests)} of requests): "
+            f"({percent(total.finished_by_themselves, in_shadow)} of the requests in shadow): "
             "false alarms, or loops that the model broke out of."
         )
     if enforced := total.loops - flagged:
@@ -112,4 +112,6 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 
 def _hours(hours: float) -> str:
+    if 0 < hours < 0.0001:
+        return "<0.0001"
     return f"{hours:.4f}" if 0 < hours < 0.01 else f"{hours:,.2f}"

@@ -73,7 +73,8 @@ class Source:
 def sources(paths: Sequence[Path]) -> Iterator[Source]:
     """Open each input in turn, under one progress bar. A missing one is an error before any work."""
     try:
-        files = [file for path in paths or [STDIN] for file in _files(path)]
+        named = (file for path in paths or [STDIN] for file in _files(path))
+        files = list({file.absolute(): file for file in named}.values())  # globs may overlap
         sizes = [0 if file == STDIN else file.stat().st_size for file in files]
     except OSError as error:
         raise UserError(f"cannot read {error.filename}: {error.strerror}") from None

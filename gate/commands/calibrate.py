@@ -31,8 +31,9 @@ def run(args: argparse.Namespace) -> int:
     in_force = config.load(args.config) if args.config else config.Config()
     with closing(Evidence(in_force, args.model)) as evidence:
         evidence.add_outputs(_read(args, evidence), args.jobs)
+        evidence.check_model()
         calibration = calibrate(evidence)
-    settings = calibration_view.settings(calibration, args.model)
+    settings = calibration_view.settings(calibration, in_force, args.model)
     yaml = calibration_view.as_yaml(settings)
     blocks = list(
         calibration_view.describe(calibration, evidence, "given config" if args.config else "defaults")
@@ -60,7 +61,7 @@ def _read(args: argparse.Namespace, evidence: Evidence) -> Iterator[Output]:
                 if output.capped is None and args.assume_finished:
                     output.capped = False
                 yield output
-    if outputs.outputs or outputs.textless or outputs.broken:
+    if outputs.outputs or (not log.generations and (outputs.textless or outputs.broken)):
         outputs.finish()
     elif not log.generations:
         raise UserError("found neither outputs with a finish reason nor the gate's log lines")

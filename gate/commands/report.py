@@ -24,11 +24,8 @@ def run(args: argparse.Namespace) -> int:
     document.check_page(args.html, args.logs)
     log, ledger = LogReader(), Ledger()
     for source in sources(args.logs):
-        before = log.generations
         for _, generation in log.read(source):
             ledger.add(generation)
-        if log.generations == before:
-            warn(f"{source.name}: no generation lines")
     if not log.generations:
         raise UserError(
             f"found no generation among {count(log.other_lines + log.broken, 'line')}. The gate logs one "

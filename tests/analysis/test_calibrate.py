@@ -124,3 +124,31 @@ def test_input_that_is_neither_rows_nor_a_log_is_an_error(cli):
     result = cli("calibrate", files={"notes.txt": HEALTHY})
 
     assert (result.status, result.out) == (1, "")
+
+
+@pytest.mark.parametrize("line", ['{"event":"config_loaded"}', '{"event":"stopping"}', "no output"])
+def test_an_idle_pods_log_is_named_and_the_others_count(cli, line):
+    result = cli("calibrate", "--json", files={"idle.log": line, "busy.log": shadow_log([0])})
+
+    assert (result.status, result.rows[0]["finished"]) == (0, 1)
+    assert result.err.startswith("idle.log:")
+
+
+def test_rows_that_call_themselves_a_generation_are_no_log(cli):
+    assert calibrate(cli, jsonl([{"event": "generation", "response": chat(HEALTHY)}]))["finished"] == 1
+
+
+def test_a_misspelt_model_is_an_error_that_names_those_seen(cli):
+    result = cli("calibrate", "--model", "Qwn", files={"log": log_line(model="Qwen")})
+
+    assert (result.status, result.out) == (1, "")
+    assert "no such model among Qwen" in result.err
+
+
+def test_a_models_section_keeps_the_settings_of_the_glob_that_it_hides(cli, tmp_path):
+    given = "mode: enforce\nmodels: {'q*': {mode: shadow, retry: {attempts: 2}}}"
+    (tmp_path / "c.yaml").write_text(given)
+    out = cli("calibrate", "--config", "c.yaml", "--model", "Qwen", files={"log": log_line(model="Qwen")}).out
+
+    merged = config.parse(f"mode: enforce\n{out}".encode())
+    assert merged.named("Qwen") == config.parse(given.encode()).named("Qwen")

@@ -66,6 +66,7 @@ def test_an_enforce_log_gives_recovery_by_attempt(cli):
 NOISE = 'INFO 03-01 Avg generation throughput: {"a": 1}\n{"event":"started","level":"info"}\n\n'
 AS_GIVEN = {
     "prefix-and-timestamps": "".join(f"[pod/vllm-0/loop-gate] 2026-03-01T10:00:00.1Z {x}" for x in SHADOW),
+    "loki": "".join(f'2026-03-01T10:00:00Z {{app="vllm"}} {x}' for x in SHADOW),
     "other-lines": NOISE.join(["", *SHADOW, ""]),
     "much-noise-first": NOISE * 20_000 + "".join(SHADOW),
     "a-huge-line": "x" * 3_000_000 + "\n" + "".join(SHADOW),
@@ -110,6 +111,20 @@ def test_the_text_says_what_enforce_would_save_and_has_saved(cli):
 
     assert "Enforce would have cut 2 and saved 36,200 tokens" in out
     assert "Enforce stopped 4: 3 recovered (75.0%) and 1 ended as a cut" in out
+
+
+def test_the_share_of_false_alarms_is_not_thinned_by_requests_outside_shadow(cli):
+    out = " ".join(cli("report", files={"log": "".join(SHADOW + ENFORCE)}).out.split())
+
+    assert "1 of the 2 finished by themselves (20.0% of the requests in shadow)" in out
+
+
+def test_a_log_that_is_named_twice_counts_once(cli):
+    assert cli("report", "--json", ".", files={"log": SHADOW[0]}).rows[0]["requests"] == 1
+
+
+def test_a_short_time_is_not_shown_as_none(cli):
+    assert "<0.0001 slot hours" in " ".join(cli("report", files={"log": log_line(seconds=0.01)}).out.split())
 
 
 NASTY = "<script src=//x>$\\frac{$\x1b[2J"

@@ -11,7 +11,7 @@ from gate.config import Samples
 from gate.detector import scan
 from gate.samples import SampleStore
 from gate.telemetry.record import Loop, Record
-from tests.analysis.made import HEALTHY, LAP, LOOP, chat, jsonl
+from tests.analysis.made import HEALTHY, LAP, LOOP, chat, jsonl, log_line
 
 ROWS = [{"id": "a", "text": HEALTHY}, {"id": 7, "text": LOOP}]
 CLEAN = jsonl(ROWS)
@@ -187,6 +187,8 @@ def test_a_truncated_gzip_gives_the_rows_before_the_damage(cli):
         ("f.parquet", b"PAR1\0\0\0\x15" * 9, "a binary file"),
         ("f", jsonl([{"text": "Паром уходит в девять"}]).encode("cp1251"), "not UTF-8"),
         ("f", jsonl([{"response": json.dumps({"error": {"code": 400}})}]), "the request failed"),
+        ("gate.log", log_line(), "`loop-gate report` reads it"),
+        ("gate.log", f"[pod/vllm-0/loop-gate] {log_line()}" * 50, "`loop-gate report` reads it"),
         ("f.csv", "id,text\n1,hello", "a table"),
         ("f", 'data: {"choices": []}\n\n', "a stream of events"),
         ("f", jsonl([{"loop_gate_sample": 2, "text": "x"}]), "a sample of version 2"),
