@@ -1,6 +1,7 @@
 """`loop-gate inject`: add the sidecar to manifests, from standard input to standard output."""
 
 import argparse
+import re
 import sys
 
 from gate.errors import UserError
@@ -9,8 +10,8 @@ from gate.inject import MAX_BYTES, Options, inject, sidecar
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--image", help=f"the gate's image (default: {sidecar.IMAGE})")
-    add("--otlp-endpoint", metavar="URL", help="where traces go, by OTLP/HTTP (default: nowhere)")
+    add("--image", type=image, help=f"the gate's image (default: {sidecar.IMAGE})")
+    add("--otlp-endpoint", type=url, metavar="URL", help="where traces go, by OTLP/HTTP (default: nowhere)")
     add(
         "--container",
         dest="containers",
@@ -40,6 +41,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the least time that a stopping pod gets to finish its requests (default: %(default)s)",
     )
     add("--expose", action="store_true", help="serve on the pod's address an engine that listens on loopback")
+
+
+def image(text: str) -> str:
+    """An unset `$IMAGE` would otherwise restart the engine's pods with an image that they cannot pull."""
+    if not re.fullmatch(r"\w\S*", text):
+        raise ValueError(text)
+    return text
+
+
+def url(text: str) -> str:
+    if not re.match(r"https?://\S|\$\(", text):
+        raise argparse.ArgumentTypeError("expected a URL like http://jaeger:4318")
+    return text
 
 
 def port(text: str) -> int:

@@ -142,13 +142,12 @@ def test_status_shows_a_pod_that_lags_and_models_that_keep_their_own_mode(cluste
             ["enforce"],
             "# mode: off\nmodels:\n  a:\n    mode: off\nmode: enforce\n",
         ),
-        (None, ["enforce", "10%"], "mode: enforce\nenforce_percent: 10\n"),
+        ("mode: shadow", ["enforce", "10%"], "mode: enforce\nenforce_percent: 10\n"),
     ],
-    ids=["typed by hand", "no mode", "no ConfigMap"],
+    ids=["typed by hand", "no mode", "a share"],
 )
 def test_only_the_mode_is_edited_and_with_no_gate_running_a_local_one_checks(cluster, before, args, after):
-    if before:
-        cluster.kubectl("create", "configmap", "loop-gate", f"--from-literal=config.yaml={before}")
+    cluster.kubectl("create", "configmap", "loop-gate", f"--from-literal=config.yaml={before}")
     assert "cannot check the config" in cluster.flip(*args)[1]
     cluster.install_locally()
 
@@ -156,3 +155,27 @@ def test_only_the_mode_is_edited_and_with_no_gate_running_a_local_one_checks(clu
 
     assert status == 0, output
     assert cluster.config == after
+
+
+def test_a_running_gate_without_a_configmap_gets_one(cluster, stack):
+    cluster.start(stack, replicas=1)
+    cluster.kubectl("delete", "configmap/loop-gate")
+
+    status, output = cluster.flip("enforce")
+
+    assert status == 0, output
+    assert cluster.config == "mode: enforce\n"
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+@pytest.mark.parametrize("action", ["enforce", "shadow", "status"])
+def test_the_wrong_namespace_is_an_error_and_nothing_is_written(tmp_path, action):
+    (tmp_path / "kubectl").write_text(f'#!/bin/sh\necho "$1" >> "{tmp_path}/calls"')
+    (tmp_path / "kubectl").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}"}
+
+    done = subprocess.run([ROOT / "deploy/flip", action], env=environment, capture_output=True, text=True)
+
+    assert done.returncode == 1
+    assert "check -n" in done.stderr
+    assert set((tmp_path / "calls").read_text().split()) == {"get"}

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gate.cli import main
 from gate.errors import UserError
 from gate.inject import MAX_BYTES
 from tests.inject.support import SAMPLES, deployment, engine, injected, load_all, run
@@ -177,3 +178,11 @@ def test_the_command_prints_no_manifest_when_one_workload_is_in_doubt():
 
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("loop-gate: Deployment/llm: containers model and draft")
+
+
+@pytest.mark.parametrize("flag", ["--image=", "--image=:0.1.0", "--otlp-endpoint=jaeger:4318"])
+def test_an_unset_image_or_an_endpoint_that_is_no_url_is_refused(capsys, flag):
+    with pytest.raises(SystemExit):
+        main(["inject", flag])
+
+    assert f"argument {flag.partition('=')[0]}:" in capsys.readouterr().err
