@@ -25,7 +25,7 @@ def test_the_skill_has_the_front_matter_that_agents_load():
 def test_the_rehearsal_runs_as_written_and_gives_what_it_promises(tmp_path):
     pytest.importorskip("matplotlib")
     script = "\n".join(re.findall(r"```sh\n(.*?)```", SKILL.partition("\n## Rehearse")[2], re.DOTALL))
-    ports = {port: str(unused_port()) for port in ("8000", "8001", "9901")}
+    ports = {port: str(unused_port()) for port in ("8470", "8471", "8472")}
     script = re.sub("|".join(ports), lambda match: ports[match[0]], script)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "TMPDIR": str(tmp_path), "no_proxy": "127.0.0.1"}
@@ -41,3 +41,4 @@ def test_the_rehearsal_runs_as_written_and_gives_what_it_promises(tmp_path):
     assert shell.returncode == 0
     for promised in ("Loops: 1 of 3", "30 requests", "have cut 5", "No threshold changes", "1 recovered"):
         assert promised in out
+    assert "Loops: 1 of 1 output" in out.partition("1 recovered")[2]
