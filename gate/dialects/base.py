@@ -168,7 +168,8 @@ class Dialect(ABC):
         return False
 
     def max_tokens(self, call: Call) -> int | None:
-        return next((int(limit) for key in self.limit_fields if (limit := call.number(key))), None)
+        limit = next(filter(None, map(call.number, self.limit_fields)), 0)
+        return int(limit) if 1 <= limit < 1 << 31 else None
 
     def error(self, status: int, message: str) -> Json:
         return {"error": {"message": message, "type": "BadGatewayError", "param": None, "code": status}}

@@ -4,9 +4,7 @@ from gate.dialects.base import Reply
 from gate.recovery.reader import Context, Reader
 from gate.recovery.watch import Watch
 
-MAX_BATCH_BYTES = 16 << 10
-BATCH_CHARS = 192
-"""How late a loop may be seen, for the sake of fewer wake-ups."""
+MAX_BATCH_BYTES = 48 << 10
 
 
 class Gather(Reader):
@@ -21,7 +19,7 @@ class Gather(Reader):
             self._assemble(batch)
             self.saw_done = batch[-24:].rstrip().endswith(b"[DONE]")
             if (chars := self.watch.total_chars - chars) and not self.reading.finish:
-                self.batch_bytes = min(MAX_BATCH_BYTES, len(batch) * BATCH_CHARS // chars)
+                self.batch_bytes = min(MAX_BATCH_BYTES, len(batch) * self.watch.unhurried_chars // chars)
         self.stopped = bool(self.trouble or self.reading.error or self.has_looped)
         return b""
 

@@ -201,8 +201,10 @@ class Generation:
         if not self._dialect.can_continue(self._call) or (limit and limit <= sent.carried.output):
             return None
         answer, changes = sent.continuation(delivered)
-        for key in filter(self._call.uses, self._dialect.limit_fields):
-            changes[key] = (limit or 0) - sent.carried.output
+        if limit:
+            changes |= dict.fromkeys(
+                filter(self._call.uses, self._dialect.limit_fields), limit - sent.carried.output
+            )
         self._continued = answer, period
         return self._retry(changes)
 
@@ -260,7 +262,8 @@ class Generation:
 
     def _send(self, changes: Json, *, may_be_cut: bool) -> Send:
         self._added = self._dialect.additions(self._call, may_be_cut=may_be_cut)
-        kind = () if self._call.stream else (self._dialect.name, *self._added)
+        magnitude = (self.record.max_tokens or 0).bit_length()
+        kind = () if self._call.stream else (self._dialect.name, str(magnitude), *self._added)
         return Send(self._call.edited(self._added | changes), is_read=True, gathered_kind=kind)
 
     def _encode(self, events: list[Json]) -> bytes:

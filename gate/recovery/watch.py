@@ -116,6 +116,14 @@ class Watch:
         """Fewer characters than this change neither `repeating` nor `loop`."""
         return self._current.headroom if self._current else 0
 
+    @property
+    def unhurried_chars(self) -> int:
+        """How much text may gather unseen, if a loop is still to be caught about on time."""
+        thresholds = self._thresholds
+        in_answer = "answer" in self.chars or "tool" in self.chars
+        threshold = thresholds.answer_repeat_chars if in_answer else thresholds.repeat_chars
+        return min(threshold, 1024) // (5 if self.repeating else 1)
+
     def peaks(self) -> dict[str, dict[str, float]]:
         """The highest scores, by channel and threshold."""
         peaks: dict[str, dict[str, float]] = {}
