@@ -9,15 +9,11 @@ from functools import lru_cache
 
 from gate.detector._classic import Classic
 from gate.detector._drift import WINDOW, Drift, Stall, locate
+from gate.detector._exact import Exact
 from gate.detector._finding import Finding
-from gate.detector._periodic import (
-    LIST_LAP_BYTES,
-    RECORDS_CHARS,
-    STUTTER_CHARS,
-    Exact,
-    Numbered,
-    chars_before_hold,
-)
+from gate.detector._laps import RECORDS_CHARS, STUTTER_CHARS, chars_before_hold
+from gate.detector._numbered import LIST_LAP_BYTES, Numbered
+from gate.detector._peaks import Peaks
 from gate.detector._request import Messages, Request
 from gate.detector._runon import RunOn
 from gate.detector._settings import DEFAULTS, RULES, Channel, Thresholds
@@ -64,6 +60,7 @@ class Detector:
         repeating: Whether the text now repeats back to back, so that a proxy should hold it.
         headroom: Feeding fewer characters than this changes neither `repeating` nor `verdict`.
         peaks: For each threshold in use, the highest value at which its rule would have fired.
+            A stretch that the request turned out to call for does not count.
     """
 
     def __init__(
@@ -79,6 +76,7 @@ class Detector:
         self._answer = answer = channel == "answer"
         self._request = Request(messages)
         self._allowances: dict[str, tuple[int, int]] = {}
+        self._peaks = Peaks(keys.values())
         self._tail = tail = Tail(TAIL_BYTES)
         self._exact = Exact(tail, answer=answer)
         plain = Tail(3 * LIST_LAP_BYTES if answer else WINDOW)
@@ -96,7 +94,7 @@ class Detector:
         self.chars = 0
         self.repeating = False
         self.headroom = 1 if self._classic else STRIDE
-        self.peaks: dict[str, float] = dict.fromkeys(keys.values(), 0)
+        self.peaks = self._peaks.values
 
     def feed(self, text: str) -> Verdict | None:
         """Take the next characters, and return the verdict if there is one by now."""
@@ -162,11 +160,14 @@ class Detector:
         if key is None or (not finding.lap and at - finding.start < self._least_chars()):
             return
         default = getattr(DEFAULTS, key)
-        if finding.score(default, self._patience) >= getattr(self._thresholds, key):
-            if at - finding.start <= self._allowance(finding):
-                return
+        score = int(finding.score(default))
+        if finding.score(default, self._patience) < getattr(self._thresholds, key):
+            self._peaks.record(key, score, finding.start, at)
+        elif at - finding.start <= self._allowance(finding):
+            self._peaks.excuse(finding.start, at)
+        else:
+            self._peaks.settle(key, score)
             self.verdict = self.verdict or self._verdict(finding, at)
-        self.peaks[key] = max(self.peaks[key], int(finding.score(default)))
 
     def _least_chars(self) -> int:
         """No rule cuts what would be allowed as an exact repetition."""

@@ -28,7 +28,7 @@ _IDLE_CHARS = 768
 _STALL_CHARS = 1024
 """Between the samples of `stall`."""
 
-_SENTENCE = re.compile(r"(?:(?<=[.!?]\s)|(?<=[\n。]))[^\n.!?。]{15,200}(?:[.!?](?=\s)|。)")
+_SENTENCE = re.compile(r"(?:(?<=[.!?]\s)|(?<=[\n。]))[^\n.!?。]{2,200}(?:[.!?](?=\s)|。)")
 
 
 def _byte_table(*groups: tuple[bytes, bytes]) -> bytes:
@@ -140,9 +140,14 @@ class Drift:
         sentence = _sentence_at(text, point)
         uses = _uses(self._tail, sentence or text[point - _PASSAGE_CHARS : point])
         if not uses:
-            return -16
+            return -16 if sentence or self._answer or not self._is_stock_line(text, point) else 0
         # An answer may well be a file of code or data that all but repeats.
         return min(max(0, uses - 2), 4) / 6 if worded and (sentence or not self._answer) else 0
+
+    def _is_stock_line(self, text: str, point: int) -> bool:
+        """Short stock lines in a new order make a new passage, but bring nothing new."""
+        line = text[text.rfind("\n", 0, point) + 1 :].partition("\n")[0]
+        return bool(line) and _uses(self._tail, f"\n{line}\n") > 5
 
 
 class Stall:

@@ -5,6 +5,10 @@ import re
 from gate.detector._finding import Finding
 
 _WORDS = re.compile(r"(?:[^\W\d_]|[ '’-])+")
+_BLANK = re.compile(r"[nrt]?(?:[\s\u200b-\u200d\u2060\ufeff]|\\[nrt])*\\?")
+"""Blank space, also invisible or escaped as in a JSON string. A look may split an escape."""
+_IDEOGRAPHS = re.compile(r"[\u3041-\u30fa\u30fc\u3400-\u9fff ]+")
+"""Chinese and Japanese have no spaces, but do have punctuation."""
 _SHORTEST = 256
 
 
@@ -26,7 +30,7 @@ class RunOn:
 
 
 def _runs_on(text: str) -> bool:
-    if text.isspace():
+    if _BLANK.fullmatch(text) or _IDEOGRAPHS.fullmatch(text):
         return True
     # Letters with no spaces may be DNA or Thai, and many capitals make a chain of names.
     spaces = text.count(" ")

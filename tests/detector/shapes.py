@@ -66,6 +66,10 @@ def reshuffled(w, phrases):
     return "".join(w.random.choices(stock, k=1500))
 
 
+def shuffled(w, *pieces):
+    return "".join(w.random.choices(pieces, k=20_000))
+
+
 def reworded(w):
     paragraph = w.prose(900)
     return each(40, lambda _: w.edited(paragraph))
@@ -109,6 +113,11 @@ LOOPS = {
     "paragraph reworded": ("drift", 16_000, reworded),
     "sentence with one slot": ("drift", 16_000, one_slot),
     "growing phrase": ("drift", 16_000, growing),
+    "nulls": ("exact", 2500, lambda w: endless("null, ")),
+    "citations": ("numbered", 12_000, lambda w: each(4000, lambda n: f"[{n}] ")),
+    "irregular escaped blanks": ("runon", 4000, lambda w: shuffled(w, " ", "\\n", "\\t")),
+    "irregular invisible blanks": ("runon", 4000, lambda w: shuffled(w, " ", "\u200b", "\n")),
+    "Chinese word salad": ("runon", 4000, lambda w: shuffled(w, *ALPHABETS["chinese"])),
 }
 
 
@@ -167,6 +176,16 @@ def log_line(w, n):
     return f"2025-03-01 10:{n // 60:02}:{n % 60:02} INFO worker finished the request in {w.number()} ms\n"
 
 
+def simulation(w):
+    rule = w.words(14)
+    return each(100, lambda n: f"{rule}\nState: {[0, 0, 1, 0, n, 2, 0, 0, n + 3, 0]}\n")
+
+
+def trial_division(w):
+    before, after = w.words(6), w.words(6)
+    return each(70, lambda n: f"{before} {2 * n + 1} {after}{w.stop}")
+
+
 def fizzbuzz(n):
     return ("Fizz" * (n % 3 == 0) + "Buzz" * (n % 5 == 0) or str(n)) + "\n"
 
@@ -209,4 +228,14 @@ HEALTHY = {
     "cumulative song": cumulative_song,
     "countdown song": countdown_song,
     "growing chain": chain,
+    "grid of booleans": lambda w: f"{[False] * 12},\n" * 12,
+    "array of nulls": lambda w: json.dumps([None] * 200),
+    "erased memory": lambda w: ("0xFF, " * 16 + "\n") * 16,
+    "blank table": lambda w: "|      |      |      |      |\n" * 25,
+    "empty box": lambda w: f"│{' ' * 78}│\n" * 20,
+    "switch": lambda w: each(256, lambda n: f"    case {n}:\n        break;\n"),
+    "numeric keys": lambda w: each(256, lambda n: f"    {n}: None,\n"),
+    "timestamps": lambda w: each(300, lambda n: f"[12:{n // 60:02}:{n % 60:02}] Still waiting\n"),
+    "simulation": simulation,
+    "trial division": trial_division,
 }

@@ -126,3 +126,24 @@ def test_messages_are_fetched_once_and_only_when_a_rule_is_about_to_fire():
 )
 def test_junk_in_the_messages_counts_as_nothing(junk):
     assert scan(endless(LINE), "answer", messages=junk).at < 2200
+
+
+@pytest.mark.parametrize("channel", ["reasoning", "answer"])
+def test_repetition_that_was_asked_for_leaves_the_peaks_as_they_were(channel):
+    writer = Writer()
+    detector = Detector(channel, messages=user(f"Print this line 200 times: {LINE}"))
+    detector.feed(writer.sentence() * 4 + writer.prose(3000))
+    before = dict(detector.peaks)
+
+    detector.feed(LINE * 200 + writer.prose(3000))
+
+    assert max(before.values()) > 0
+    assert (detector.verdict, detector.peaks) == (None, before)
+
+
+def test_repetition_past_what_was_asked_for_counts_in_the_peaks():
+    detector = Detector("answer", messages=user(f"Print this line 200 times: {LINE}"))
+
+    verdict = detector.feed(endless(LINE))
+
+    assert detector.peaks["answer_repeat_chars"] == verdict.at

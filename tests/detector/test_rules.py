@@ -202,3 +202,17 @@ def test_every_rule_names_thresholds_that_exist_and_only_classic_is_off():
 
     assert names <= set(Thresholds.__struct_fields__)
     assert set(RULES) - set(Thresholds().rules) == {"classic"}
+
+
+@pytest.mark.parametrize(
+    "stock",
+    [
+        ["Wait. ", "No. ", "Hmm. ", "Okay. ", "Let me think. ", "Done. "],
+        ["I'll write the code.\n", "Let's go.\n", "Ready.\n", "Proceeding.\n", "(End of thought)\n"],
+    ],
+)
+def test_reasoning_that_shuffles_a_few_short_remarks_is_cut(stock):
+    verdict = scan("".join(Writer().random.choices(stock, k=3000)))
+
+    assert verdict.rule == "drift"
+    assert verdict.at < 16_000

@@ -1,59 +1,27 @@
-"""The rules for text that repeats back to back, `exact` and `numbered`, and how long each kind may run."""
+"""The rule for text that repeats but for its rising numbers: `numbered`."""
 
 import re
 
 from gate.detector._finding import Finding
-from gate.detector._settings import DEFAULTS
+from gate.detector._laps import RECORDS_CHARS, WORD, usual_chars
 from gate.detector._tail import Tail
-
-RECORDS_CHARS = 11_000
-"""Room for ten identical records of 1,000 characters in an answer."""
-
-STUTTER_CHARS = 2000
-"""The most that a short lap of words gets in reasoning."""
-
 
 LIST_LAP_BYTES = 2048
 """A numbered list with a longer lap is left to `drift` and `stall`."""
 
-_COUNTING_CHARS = 4500
+_COUNTING_CHARS = 9000
 """How long a sentence may count up. Healthy case-by-case work does so for a while."""
 
 _DIGITS = b"0123456789"
-_WORD = re.compile(r"[a-zA-Z]{2}|[^\W\d\x00-\x7f]")
+_IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 _SPACED_WORD = re.compile(r" [^\W\d]+(?=[ ,.])")
 _FORMULA = re.compile(r"\\[a-z]{3}")
 _NUMBER = re.compile(rb"\d+")
 _LIST_NUMBER = re.compile(
-    r"(?<![A-Za-z_])(?<!\w[(\[])\d+(?:[.):\]](?!\d)|、|．|）|：)|(?<=\n)\d+ |(?<=第)\d".encode()
+    # Not part of a name, an index or a time of day, nor a label or a key in code.
+    r"(?<![A-Za-z_])(?<!\w[(\[])(?<!\d:)(?!(?:(?<=case )|(?<=  ))\d+:)"
+    r"\d+(?:[.):\]](?!\d)|、|．|）|：)|(?<=\n)\d+ |(?<=第)\d".encode()
 )
-
-
-def chars_before_hold(lap: int) -> int:
-    """How long a repetition runs before it counts as one: two laps, but within bounds for short laps."""
-    return 2 * lap if lap > 200 else min(340, max(200, 2 * lap))
-
-
-class Exact:
-    """Follows the period of the text itself."""
-
-    __slots__ = ("_answer", "_tail", "_usual", "lap", "start")
-
-    def __init__(self, tail: Tail, *, answer: bool) -> None:
-        self._tail, self._answer = tail, answer
-        self.start = self.lap = self._usual = 0
-
-    def restart(self, at: int) -> None:
-        """Take up the tail's new period."""
-        tail = self._tail
-        self.start, self.lap = at - tail.chars_in(tail.period + tail.matched), tail.chars_in(tail.period)
-        self._usual = 0
-
-    def finding(self, at: int) -> Finding:
-        """The repetition so far."""
-        if not self._usual:
-            self._usual = _usual(self._tail.text(self._tail.period), self.start, answer=self._answer)
-        return Finding("exact", self.start, self.lap, at - self.start, self._usual)
 
 
 class Numbered:
@@ -94,7 +62,9 @@ class Numbered:
     def _counts_up(self, at: int) -> bool:
         raw, plain = self._raw, self._plain
         item = plain.text(plain.period)
-        if not _WORD.search(item * 2):
+        worded = WORD.search(item * 2)
+        # Counting is healthy, but for citations without end: `[7] [8] [9]`.
+        if not worded and set(item) - set(", ") != set("[]"):
             return False
         # A number at the very end may be unfinished.
         end = _before_digits(raw.data, len(raw.data))
@@ -105,15 +75,15 @@ class Numbered:
         self.is_list = all(rises and opens_item for rises, opens_item in changes)
         mostly_rises = 2 * sum(rises for rises, _ in changes) >= len(changes)
         # Rows of data count up for good reasons; a sentence or a formula that does so is running away.
-        if not (changes and (self.is_list or (mostly_rises and not self._answer and _is_sentence(item)))):
+        lap = raw.data[last_lap:end].decode(errors="ignore")
+        if not (changes and (self.is_list or (mostly_rises and not self._answer and _is_sentence(lap)))):
             return False
         if not self.lap:
             begin = _start_of(raw.data, size, end) if self._whole else first
-            lap = raw.data[last_lap:end].decode(errors="ignore")
             self.start, self.lap = at - raw.chars_in(len(raw.data) - begin), len(lap)
             # A simulation may well go through the same few steps a number of times.
-            steps = max(2100, min(12 * self.lap, 4000), 5 * self.lap)
-            self._usual = max(_usual(lap, self.start, answer=self._answer), steps)
+            steps = max(2100, min(12 * self.lap, 4000), 5 * self.lap) if worded else RECORDS_CHARS
+            self._usual = max(usual_chars(lap, self.start, answer=self._answer), steps)
         return True
 
 
@@ -143,28 +113,9 @@ def _before_digits(data: bytearray, end: int) -> int:
     return end - len(before) + len(before.rstrip(_DIGITS))
 
 
-def _is_sentence(item: str) -> bool:
-    return len(_SPACED_WORD.findall(item)) >= 10 or ("\n" not in item and bool(_FORMULA.search(item)))
-
-
-def _usual(lap: str, start: int, *, answer: bool) -> int:
-    """How many characters a repetition of this lap may run under the default thresholds."""
-    size = len(lap)
-    # Healthy outputs do say a thing three times running.
-    laps = size * 7 // 2 + 180
-    if answer:
-        laps = max(laps, min(11 * size, RECORDS_CHARS))
-    else:
-        # A retry throws away all the reasoning so far, and long reasoning often stutters and goes on.
-        stutter = DEFAULTS.repeat_chars + max(0, start - 5000) // 10
-        records = 10 * size if '":' in lap else 0
-        laps = max(laps, min(max(stutter, records), STUTTER_CHARS))
-
-    # A grid may have as many equal rows as it has columns, and some more.
-    numbers, worded = len(_NUMBER.findall(lap.encode())), _WORD.search(lap * 2)
-    if numbers and (not worded or numbers > max(20, sum(map(str.isalpha, lap)))):
-        return max(laps, min(max(4000, size * numbers * 7 // 5), 16_000) * (2 if answer else 1))
-    if worded:
-        return laps
-    signs = len("".join(lap.split())) if "\n" in lap else 0
-    return max(laps, min(max(750, size * signs * 7 // 5), 6600 if answer else 2200))
+def _is_sentence(lap: str) -> bool:
+    """Lines with many numbers are the state of a simulation, whatever words go with them."""
+    words = len(_SPACED_WORD.findall(lap)) + len(_IDEOGRAPH.findall(lap)) // 2
+    if "\n" in lap:
+        return words >= 10 > len(_NUMBER.findall(lap.encode()))
+    return words >= 10 or bool(_FORMULA.search(lap))
