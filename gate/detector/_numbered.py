@@ -9,7 +9,7 @@ from gate.detector._tail import Tail
 LIST_LAP_BYTES = 2048
 """A numbered list with a longer lap is left to `drift` and `stall`."""
 
-_COUNTING_CHARS = 9000
+_COUNTING_CHARS = 7000
 """How long a sentence may count up. Healthy case-by-case work does so for a while."""
 
 _DIGITS = b"0123456789"

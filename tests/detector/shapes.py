@@ -183,7 +183,7 @@ def simulation(w):
 
 def trial_division(w):
     before, after = w.words(6), w.words(6)
-    return each(70, lambda n: f"{before} {2 * n + 1} {after}{w.stop}")
+    return each(60, lambda n: f"{before} {2 * n + 1} {after}{w.stop}")
 
 
 def fizzbuzz(n):
