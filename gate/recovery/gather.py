@@ -24,7 +24,8 @@ class Gather(Reader):
         return b""
 
     def close(self) -> bytes:
-        if self._framer.pending.endswith((b"}", b"}\n", b"[DONE]", b"[DONE]\n")):
+        # Some servers end their last event with the connection, not with a blank line.
+        if not self.stopped and self._framer.pending.endswith((b"}", b"}\n", b"[DONE]", b"[DONE]\n")):
             self.feed(b"\n\n")
         return b""
 

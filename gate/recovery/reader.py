@@ -165,9 +165,11 @@ class Reader:
         if self._first_output_at is None:
             self._first_output_at = self.context.clock()
         had_loop = watch.loop
-        self._taken, reading.pieces = reading.pieces, self._taken
-        for piece in self._taken:
-            watch.feed(*piece)
+        for choice, channel, text in reading.pieces:
+            if not isinstance(text, str):
+                raise TypeError("an event's text is not a string")
+            watch.feed(choice, channel, text)
+        self._taken, reading.pieces = reading.pieces, []
         if reading.hidden_ids:
             watch.feed_hidden(reading.hidden_ids)
             reading.hidden_ids = []

@@ -79,6 +79,13 @@ def test_any_split_gives_the_client_the_same_bytes(recording, stream):
     assert expected(looping, healthy) != expected(healthy) or not stream
 
 
+def test_half_an_event_after_the_verdict_does_not_disturb_the_retry(recording):
+    path, healthy, looping = recording
+    half = looping[: len(looping) * 9 // 10].rpartition(b"}\n\n")[0] + b'}\n\ndata: {"a":{}'
+
+    assert play(path, False, [[half], [healthy]])[1]["outcome"] == "recovered"
+
+
 JUNK = [None, 0, -1, 1.5, True, "", "x", [], {}, [None], [{}], {"type": "x"}]
 
 
@@ -109,3 +116,11 @@ def test_no_damaged_event_raises_or_changes_a_healthy_stream(recording, mode, st
             assert sent == re.sub(rb'"signature":"\w+"', b"", b"".join(events))
 
     check()
+
+
+@pytest.mark.parametrize("text", [b"-1", b"[1]"])
+def test_text_that_is_not_a_string_is_passed_on(text):
+    event = b'data: {"choices":[{"text":%b}]}\n\n' % text
+
+    with capture_logs():
+        assert play("/v1/completions", True, [[event, event]])[0] == event * 2
