@@ -7,6 +7,7 @@ import ctypes
 import gc
 import resource
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from gate.reload import LiveConfig
 from gate.telemetry import log
 from gate.telemetry.tracing import Tracing, from_environment
 
+ADMIN_PORT = 9901
 FLUSH_SECONDS = 2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -29,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--upstream", required=True, metavar="URL", help="the engine, such as http://127.0.0.1:8001")
     add("--host", default="127.0.0.1", help="the address of both ports (default: %(default)s)")
     add("--port", type=port, default=8000, help="for clients (default: %(default)s)")
-    add("--admin-port", type=port, default=9901, help="for health, metrics and config (default: %(default)s)")
+    add(
+        "--admin-port",
+        type=port,
+        help=f"for health, metrics and config (default: {ADMIN_PORT}, if it is free)",
+    )
     add("--config", type=Path, metavar="FILE", help="YAML, reloaded when it changes (default: shadow mode)")
     add("--engine", type=str.lower, choices=ENGINE_KINDS, help="what the upstream is (default: ask it)")
     add("--fail-open", action="store_true", help="serve even if the config is missing or bad at start-up")
@@ -61,7 +67,7 @@ async def _serve(args: argparse.Namespace, tracing: Tracing | None) -> None:
         config,
         host=args.host,
         port=args.port,
-        admin_port=args.admin_port,
+        admin_port=_usual_admin_port(args.host) if args.admin_port is None else args.admin_port,
         engine=args.engine,
         tracing=tracing,
     ) as running:
@@ -71,6 +77,15 @@ async def _serve(args: argparse.Namespace, tracing: Tracing | None) -> None:
         await stop.wait()
         log.logger.info("stopping", in_flight=running.gateway.generations)
         loop.remove_signal_handler(signal.SIGINT)  # Ctrl-C once more does not wait
+
+
+def _usual_admin_port(host: str) -> int:
+    """A second gate on the same machine takes any free port, and logs it."""
+    try:
+        socket.create_server((host, ADMIN_PORT)).close()
+    except OSError:
+        return 0
+    return ADMIN_PORT
 
 
 def _tune_process() -> None:
