@@ -77,5 +77,5 @@ class Tail:
             if differ := int.from_bytes(late) ^ int.from_bytes(early):
                 return matched + ((differ & -differ).bit_length() - 1) // 8
             matched += size
-            size *= 2
+            size = min(2 * size, 4096)  # each step makes five copies of this size
         return matched
