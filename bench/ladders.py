@@ -20,8 +20,8 @@ from gate.config import Retry
 from tests.process import gate_process
 
 LADDERS = {
-    "default": "",
-    "penalty alone": "retry: {ladder: [{presence_penalty: 1.0}, {presence_penalty: 1.5}]}",
+    "default": "max_concurrent: 1000",
+    "penalty alone": "max_concurrent: 1000, ladder: [{presence_penalty: 1.0}, {presence_penalty: 1.5}]",
 }
 THINGS = ["the rain", "a robot", "coffee", "the moon", "a lost sock", "trains", "winter", "a goat"]
 FORMS = ["a song", "a chant", "a nursery rhyme", "a rap", "a chorus"]
@@ -48,9 +48,8 @@ async def outcome(client, request):
     raw = await client.chat.completions.with_raw_response.create(**request)
     if "X-Loop-Gate" not in raw.headers:
         return None
-    if raw.parse().choices[0].finish_reason == "stop":
-        return f"recovered by attempt {raw.headers['X-Loop-Gate-Attempts']}"
-    return "unrecovered"
+    result = "recovered" if raw.parse().choices[0].finish_reason == "stop" else "unrecovered"
+    return f"{result} after {raw.headers['X-Loop-Gate-Attempts']} attempts"
 
 
 async def copies_right(client, model, text, sampling):
@@ -74,7 +73,7 @@ async def main(args):
     async with contextlib.AsyncExitStack() as stack:
         clients, slots = [], asyncio.Semaphore(60)
         for ladder in LADDERS.values():
-            config = f"mode: enforce\ndetect: {{answer_repeat_chars: 450}}\n{ladder}"
+            config = f"mode: enforce\ndetect: {{answer_repeat_chars: 450}}\nretry: {{{ladder}}}"
             gate = await stack.enter_async_context(gate_process(args.upstream, config))
             clients.append(
                 AsyncOpenAI(base_url=f"{gate.url}/v1", api_key="none", timeout=3600, max_retries=0)

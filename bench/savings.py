@@ -72,7 +72,7 @@ async def main(args):
         await run("shadow", gate.url, args.upstream, requests, gate)
         if args.shadow_log:
             shutil.copy(gate.log, args.shadow_log)
-        await gate.configure("mode: enforce")
+        await gate.configure("mode: enforce\nretry: {max_concurrent: 1000}")  # all loop at once here
         await run("enforce", gate.url, args.upstream, requests, gate)
         await time_abort(gate, args.upstream, requests[0])
 

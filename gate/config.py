@@ -51,7 +51,7 @@ class Retry(_Section, frozen=True):
     max_concurrent: Annotated[int, Meta(ge=0)] = 32
     ladder: Annotated[tuple[Rung, ...], Meta(min_length=1)] = (
         Rung(temperature=0.7, top_p=0.8, presence_penalty=1.5),
-        Rung(temperature=1.0, top_p=0.8, presence_penalty=1.5),
+        Rung(temperature=0.7, presence_penalty=1.5),
     )
 
 

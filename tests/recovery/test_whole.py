@@ -62,8 +62,8 @@ async def test_the_last_attempt_gives_the_best_one_trimmed_and_marked(start):
 @pytest.mark.parametrize(
     ("asked", "first", "second"),
     [
-        ({}, (None, 1.5, 0.8), (1.0, 1.5, 0.8)),
-        ({"temperature": 0}, (0.7, 1.5, 0.8), (1.0, 1.5, 0.8)),
+        ({}, (None, 1.5, 0.8), (0.7, 1.5, None)),
+        ({"temperature": 0}, (0.7, 1.5, 0.8), (0.7, 1.5, None)),
         ({"temperature": 1.2, "presence_penalty": 1.9, "top_p": 0.5}, (1.2, 1.9, 0.5), (1.2, 1.9, 0.5)),
     ],
 )

@@ -58,7 +58,7 @@ data:
       # and repetition_penalty; the last two can corrupt answers that are meant to repeat.
       #ladder:
       #  - {temperature: 0.7, top_p: 0.8, presence_penalty: 1.5}
-      #  - {temperature: 1.0, top_p: 0.8, presence_penalty: 1.5}
+      #  - {temperature: 0.7, presence_penalty: 1.5}
 
     # Flagged outputs, saved so that you can look for false alarms. They hold the model's text.
     samples:
