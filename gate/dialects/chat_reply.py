@@ -6,11 +6,10 @@ import orjson
 
 from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage, add_to, is_llama_prefill, parses
 from gate.dialects.call import Call
+from gate.dialects.deltas import finished, merge
 
 _IDENTITY = ("id", "object", "created", "model")
 _REASONING = ("reasoning", "reasoning_content")
-_SAID_ONCE = frozenset({"role", "id", "type", "name"})
-_TEXT_KEYS = frozenset({"content", "arguments", "refusal", *_REASONING})
 _END_MARKERS = 2
 """The tokens that may end a reply with no text of their own: of its reasoning, and of its turn."""
 _CUT = {"finish_reason": "length", "stop_reason": "repetition_detected"}
@@ -21,7 +20,7 @@ _NULL_IN_WHOLE_MESSAGES = {
 
 
 class ChatReply(Reply):
-    """One choice. Text is kept in byte arrays, which grow in linear time."""
+    """One choice."""
 
     whole_object: ClassVar[str] = "chat.completion"
     no_text: ClassVar[Json] = {"delta": {}}
@@ -47,29 +46,29 @@ class ChatReply(Reply):
         for choice in event.get("choices") or ():
             self._add_text(choice)
             if not self.call.stream:
-                _merge(self._choice, choice, apart=("delta", "text", "index"))
+                merge(self._choice, choice, apart=("delta", "text", "index"))
                 is_silent = not any((choice.get("delta") or {"text": choice.get("text")}).values())
                 self._silent_tail = self._silent_tail + len(choice.get("token_ids") or ()) if is_silent else 0
 
     def _add_text(self, choice: Json) -> None:
         delta = choice.get("delta") or {}
-        _merge(self._message, delta, apart=("tool_calls",), joining=True)
+        merge(self._message, delta, apart=("tool_calls",), joining=True)
         for part in delta.get("tool_calls") or ():
-            _merge(self._calls.setdefault(part["index"], {}), part, apart=("index",), joining=True)
+            merge(self._calls.setdefault(part["index"], {}), part, apart=("index",), joining=True)
 
     @property
     def _drops_ids(self) -> bool:
         return self.call.stream or "return_token_ids" in self.added
 
     def whole(self, first: Reply, usage: Usage) -> Json:
-        calls = _finished(list(self._calls.values()))
+        calls = finished(list(self._calls.values()))
         if self._choice["finish_reason"] in ("length", "repetition", "abort"):
             calls = [call for call in calls if parses(_arguments(call))]
         elif not all(parses(_arguments(call)) for call in calls) or (not calls and self._has_lost_text):
             raise UnfaithfulError
         details = (self._top.get("usage") or {}).get("completion_tokens_details")
         add_to(details, "reasoning_tokens", self._uncounted_reasoning)
-        return self._body(_finished(self._choice), _finished(self._message), calls, usage)
+        return self._body(finished(self._choice), finished(self._message), calls, usage)
 
     @property
     def _has_lost_text(self) -> bool:
@@ -78,12 +77,12 @@ class ChatReply(Reply):
         return self.call.uses("tools") and self._silent_tail > _END_MARKERS and not hit_stop_string
 
     def whole_cut(self, first: Reply, trim: Trim, usage: Usage, mark: Json) -> Json:
-        message, choice = _finished(self._message), _finished(self._choice) | _CUT
+        message, choice = finished(self._message), finished(self._choice) | _CUT
         for key in message.keys() & {"content", *_REASONING}:
             # Some engines send the reasoning under both of its names.
             if message[key] and trim.channel == ("answer" if key == "content" else "reasoning"):
                 message[key] = message[key][: trim.room]
-        calls = _finished(list(self._calls.values()))
+        calls = finished(list(self._calls.values()))
         calls = [call for call in calls if trim.keeps_call(call["function"].get("name"), _arguments(call))]
         for per_token in (choice.get("token_ids"), *(choice.get("logprobs") or {}).values()):
             if isinstance(per_token, list):
@@ -194,12 +193,12 @@ class ChatReply(Reply):
 
     @property
     def _answer(self) -> str:
-        return _finished(self._message.get("content")) or ""
+        return finished(self._message.get("content")) or ""
 
     def continuation(self, delivered: Usage) -> tuple[str, Json]:
         messages: list[Any] = self.call.items("messages")
         last = {"role": "assistant", "content": self._answer}
-        last |= {key: _finished(self._message[key]) for key in _REASONING if self._message.get(key)}
+        last |= {key: finished(self._message[key]) for key in _REASONING if self._message.get(key)}
         if self.call.uses("continue_final_message") or is_llama_prefill(self.call):
             last = orjson.loads(bytes(messages.pop()))
             is_text = isinstance(last["content"], str)
@@ -222,7 +221,7 @@ class CompletionsReply(ChatReply):
     no_text: ClassVar[Json] = {"text": ""}
 
     def _add_text(self, choice: Json) -> None:
-        _merge(self._message, {"content": choice.get("text")}, joining=True)
+        merge(self._message, {"content": choice.get("text")}, joining=True)
 
     def _whole_text(self, message: Json, calls: list[Json]) -> Json:
         return {"text": message.get("content") or ""}
@@ -231,37 +230,6 @@ class CompletionsReply(ChatReply):
         prompt = self.call.get("prompt")
         self.carried += Usage(input=delivered.output)
         return self._answer, {"prompt": (prompt if isinstance(prompt, str) else prompt[0]) + self._answer}
-
-
-def _merge(into: Json, part: Json, *, apart: tuple[str, ...] = (), joining: bool = False) -> None:
-    """Lists are extended, and strings too where `joining`; of anything else the last value counts."""
-    for key, value in part.items():
-        if key in apart:
-            continue
-        old = into.get(key)
-        if isinstance(value, str) and joining and key not in _SAID_ONCE:
-            into[key] = old = bytearray() if old is None else old
-            if key in _TEXT_KEYS or old != value.encode():  # an unknown field may be a label, said each time
-                old += value.encode()
-        elif isinstance(value, dict):
-            into[key] = old = old or {}
-            _merge(old, value, joining=joining)
-        elif isinstance(value, list) and key != "prompt_token_ids":
-            into[key] = old = old or []
-            old += value
-        elif key == "name" and old and value and value != old:
-            into[key] += value
-        elif old is None or value not in (None, ""):
-            into[key] = value
-
-
-def _finished(value: Any) -> Any:
-    """A copy with its byte arrays as strings."""
-    if isinstance(value, bytearray):
-        return value.decode()
-    if isinstance(value, dict):
-        return {key: item if key == "logprobs" else _finished(item) for key, item in value.items()}
-    return [_finished(item) for item in value] if isinstance(value, list) else value
 
 
 def _uncounted_reasoning(event: Json, before: Json | None) -> int:
