@@ -109,10 +109,15 @@ class Reply(ABC):
     def stream_cut(self, usage: Usage, mark: Json) -> list[Json]:
         """The events that end the stream as a cut."""
 
-    def continuation(self, delivered: Usage) -> tuple[str, Json]:
-        """The answer so far, and the changes to the request that make the engine go on from it.
+    @property
+    def answer(self) -> str:
+        """So far. Only a dialect that can continue one has it."""
+        raise NotImplementedError
 
-        `delivered` is the last attempt's share, which thereby moves into the prompt.
+    def continuation(self, prefix: str, tokens: Usage) -> Json:
+        """The changes to the request that make the engine go on from `prefix`.
+
+        `tokens` are those of the last attempt that thereby move into the prompt.
         """
         raise NotImplementedError
 

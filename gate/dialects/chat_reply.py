@@ -178,8 +178,8 @@ class ChatReply(Reply):
             add_to(usage.get("completion_tokens_details"), "reasoning_tokens", self.carried.reasoning)
 
     def interrupt(self) -> list[Json]:
-        self._earlier_chars = len(self._answer)
-        if not self._answer.strip():  # a restart: looped reasoning must stay out of a later prompt
+        self._earlier_chars = len(self.answer)
+        if not self.answer.strip():  # a restart: looped reasoning must stay out of a later prompt
             self._message |= dict.fromkeys(self._message.keys() & _REASONING)
         return []
 
@@ -192,17 +192,17 @@ class ChatReply(Reply):
         return events
 
     @property
-    def _answer(self) -> str:
+    def answer(self) -> str:
         return finished(self._message.get("content")) or ""
 
-    def continuation(self, delivered: Usage) -> tuple[str, Json]:
+    def continuation(self, prefix: str, tokens: Usage) -> Json:
         messages: list[Any] = self.call.items("messages")
-        last = {"role": "assistant", "content": self._answer}
+        last = {"role": "assistant", "content": prefix}
         last |= {key: finished(self._message[key]) for key in _REASONING if self._message.get(key)}
         if self.call.uses("continue_final_message") or is_llama_prefill(self.call):
             last = orjson.loads(bytes(messages.pop()))
             is_text = isinstance(last["content"], str)
-            last["content"] += self._answer if is_text else [{"type": "text", "text": self._answer}]
+            last["content"] += prefix if is_text else [{"type": "text", "text": prefix}]
         changes: Json = {"messages": [*messages, last]}
         if self.call.engine == "vllm":
             changes |= {"continue_final_message": True, "add_generation_prompt": False}
@@ -211,9 +211,9 @@ class ChatReply(Reply):
             changes["continue_final_message"] = True
             no_thinking = {"enable_thinking": False, "thinking": False}
             changes["chat_template_kwargs"] = (self.call.get("chat_template_kwargs") or {}) | no_thinking
-        left_out = delivered.reasoning if self.call.engine == "sglang" else 0
-        self.carried += Usage(input=delivered.output - left_out)
-        return self._answer, changes
+        left_out = tokens.reasoning if self.call.engine == "sglang" else 0
+        self.carried += Usage(input=tokens.output - left_out)
+        return changes
 
 
 class CompletionsReply(ChatReply):
@@ -226,10 +226,10 @@ class CompletionsReply(ChatReply):
     def _whole_text(self, message: Json, calls: list[Json]) -> Json:
         return {"text": message.get("content") or ""}
 
-    def continuation(self, delivered: Usage) -> tuple[str, Json]:
+    def continuation(self, prefix: str, tokens: Usage) -> Json:
         prompt = self.call.get("prompt")
-        self.carried += Usage(input=delivered.output)
-        return self._answer, {"prompt": (prompt if isinstance(prompt, str) else prompt[0]) + self._answer}
+        self.carried += Usage(input=tokens.output)
+        return {"prompt": (prompt if isinstance(prompt, str) else prompt[0]) + prefix}
 
 
 def _uncounted_reasoning(event: Json, before: Json | None) -> int:

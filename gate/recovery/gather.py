@@ -1,7 +1,7 @@
 """The reader for a whole request that was sent as a stream. The client gets nothing from it."""
 
 from gate.dialects.base import Reply
-from gate.recovery.reader import Context, Reader
+from gate.recovery.reader import CHARS_PER_TOKEN, Context, Reader
 from gate.recovery.watch import Watch
 
 MAX_BATCH_BYTES = 48 << 10
@@ -15,10 +15,12 @@ class Gather(Reader):
 
     def feed(self, data: bytes) -> bytes:
         if batch := self._frame(data):
-            chars = self.watch.total_chars
+            chars, events = self.watch.total_chars, self.events
             self._assemble(batch)
             self.saw_done = batch[-24:].rstrip().endswith(b"[DONE]")
-            if (chars := self.watch.total_chars - chars) and not self.reading.finish:
+            # The first token comes alone even where later events hold many, so it tells nothing of the rest.
+            if events and self.events > events and not self.reading.finish:
+                chars = max(self.watch.total_chars - chars, (self.events - events) * CHARS_PER_TOKEN)
                 self.batch_bytes = min(MAX_BATCH_BYTES, len(batch) * self.watch.unhurried_chars // chars)
         self.stopped = bool(self.trouble or self.reading.error or self.has_looped)
         return b""

@@ -13,7 +13,7 @@ import orjson
 
 from gate.dialects import sse
 from gate.dialects.base import Json, Reply, Trim, UnfaithfulError, Usage
-from gate.recovery import accounts, ladder
+from gate.recovery import accounts, continuation, ladder
 from gate.recovery.commands import Command, Finish, Respond, Send
 from gate.recovery.gather import Gather
 from gate.recovery.guard import Guard
@@ -200,7 +200,10 @@ class Generation:
         limit = self._dialect.max_tokens(self._call)
         if not self._dialect.can_continue(self._call) or (limit and limit <= sent.carried.output):
             return None
-        answer, changes = sent.continuation(delivered)
+        answer = sent.answer
+        prefix = continuation.prefix(answer, period, is_first=self._continued is None)
+        left_out = round((sent.carried.output - sent.carried.reasoning) * (1 - len(prefix) / len(answer)))
+        changes = sent.continuation(prefix, replace(delivered, output=delivered.output - left_out))
         if limit:
             changes |= dict.fromkeys(
                 filter(self._call.uses, self._dialect.limit_fields), limit - sent.carried.output
@@ -208,7 +211,7 @@ class Generation:
         self._continued = answer, period
         return self._retry(changes)
 
-    def _retry(self, continuation: Json | None = None) -> Send | None:
+    def _retry(self, going_on: Json | None = None) -> Send | None:
         retry, now = self._policy.retry, self._context.clock()
         if self._is_last or now > retry.budget_seconds:
             return None
@@ -218,11 +221,9 @@ class Generation:
         assert self._first
         number = len(self.record.attempts)
         sampling = ladder.sampling(self._dialect, self._call, retry, number)
-        self.record.attempts.append(
-            Attempt("continue" if continuation else "restart", now, sampling=sampling)
-        )
+        self.record.attempts.append(Attempt("continue" if going_on else "restart", now, sampling=sampling))
         ids = self._dialect.retry_ids(self._call, self._first, number)
-        send = self._send(sampling | ids | (continuation or {}), may_be_cut=True)
+        send = self._send(sampling | ids | (going_on or {}), may_be_cut=True)
         return replace(send, to_client=self._encode(self._first.interrupt())) if self._call.stream else send
 
     def _replay(self) -> Send:

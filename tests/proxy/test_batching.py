@@ -1,7 +1,9 @@
 """When the kernel gathers a whole reply's events."""
 
+import pytest
+
 from gate.proxy.batching import Batching
-from tests.rig import HEALTHY, PROSE, THOUGHT
+from tests.rig import ANSWER_LOOP, HEALTHY, PROSE, REASONING_LOOP, THOUGHT, attempts
 
 
 def test_many_short_replies_turn_batching_off_and_one_long_reply_turns_it_on():
@@ -22,3 +24,13 @@ async def test_the_end_of_a_batched_reply_is_not_missed(start):
 
     assert (answer.text().strip(), gate.engine.requests[0].headers["Connection"]) == (text.strip(), "close")
     assert "Connection" not in (await gate.ask(HEALTHY)).headers
+
+
+@pytest.mark.parametrize("interval", [1, 16])
+@pytest.mark.parametrize(("script", "most_tokens"), [(REASONING_LOOP, 400), (ANSWER_LOOP, 1100)])
+async def test_batching_does_not_let_a_loop_run_on(start, script, most_tokens, interval):
+    gate = await start()
+
+    await gate.ask(attempts(script | {"delay_ms": 1}, HEALTHY), stream_interval=interval)
+
+    assert gate.engine.generated_tokens < most_tokens

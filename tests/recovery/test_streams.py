@@ -157,3 +157,14 @@ async def test_an_upstream_that_starts_over_instead_of_continuing_sends_nothing_
     )
 
     assert (answer.text("text").count("findings"), answer.mark) == (1, ("cut", 2))
+
+
+@pytest.mark.parametrize(("hold_seconds", "retry"), [(20, 2), (0, 1)], ids=["a second try", "no hold"])
+async def test_surplus_laps_are_left_out_of_the_prompt(start, hold_seconds, retry):
+    gate = await start(f"mode: enforce\nhold_seconds: {hold_seconds}")
+    scripts = [{"text": THOUGHT + START, "loop": " ha"}, *[{"loop": " ha"}] * (retry - 1), THE_REST]
+
+    answer = await gate.ask(attempts(*scripts), stream=True)
+
+    assert gate.sent[retry]["messages"][-1]["content"] == f"\n\n{START} ha"
+    assert answer.text().endswith(" ha ha ha" + THE_REST["text"])
