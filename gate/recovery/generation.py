@@ -220,7 +220,7 @@ class Generation:
             return None
         assert self._first
         number = len(self.record.attempts)
-        sampling = ladder.sampling(self._dialect, self._call, retry, number)
+        sampling = ladder.sampling(self._dialect, self._call, retry, number, continues=bool(going_on))
         self.record.attempts.append(Attempt("continue" if going_on else "restart", now, sampling=sampling))
         ids = self._dialect.retry_ids(self._call, self._first, number)
         send = self._send(sampling | ids | (going_on or {}), may_be_cut=True)

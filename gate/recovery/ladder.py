@@ -10,7 +10,7 @@ from gate.dialects import Dialect
 from gate.dialects.call import Call
 
 
-def sampling(dialect: Dialect, call: Call, retry: Retry, number: int) -> dict[str, float]:
+def sampling(dialect: Dialect, call: Call, retry: Retry, number: int, *, continues: bool) -> dict[str, float]:
     """The settings for retry `number`, from 1."""
     rung = retry.ladder[min(number, len(retry.ladder)) - 1]
     settings: dict[str, float] = {"seed": _seed(call, number)}
@@ -20,6 +20,8 @@ def sampling(dialect: Dialect, call: Call, retry: Retry, number: int) -> dict[st
             settings[key] = min(value, asked) if key == "top_p" else max(value, asked)
     if number == 1 and call.number("temperature") is None:
         settings.pop("temperature", None)  # the model's own default may well be higher
+    if continues:
+        settings.pop("top_p", None)  # in mid-loop, every way out is an unlikely token
     known = dialect.sampling_fields(call)
     return {key: value for key, value in settings.items() if key in known}
 

@@ -87,6 +87,7 @@ async def test_a_chat_answer_is_continued_from_what_was_delivered(start, flavour
 
     retry, usage = gate.sent[1], answer.events[-1]["usage"]
     assert (answer.mark, retry["continue_final_message"]) == (("recovered", 2), True)
+    assert (retry["presence_penalty"], retry.get("top_p")) == (1.5, None)
     assert answer.text() == retry["messages"][-1]["content"] + THE_REST["text"]
     assert 8000 - retry["max_tokens"] == pytest.approx(usage["completion_tokens"] - 6, abs=2)
 
