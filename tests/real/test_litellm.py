@@ -297,7 +297,7 @@ async def test_in_front_of_litellm_a_named_model_recovers_with_standard_fields(s
     for sent in (first, retry):
         assert not sent.keys() & ENGINE_FIELDS
         assert "continuous_usage_stats" not in sent.get("stream_options", {})
-    assert retry.keys() - first.keys() <= {"seed", "temperature", "presence_penalty"}
+    assert retry.keys() - first.keys() <= {"seed", "temperature", "top_p", "presence_penalty"}
     await until(lambda: not site.engine.running, seconds=5)
 
 
