@@ -23,7 +23,6 @@ class Guard(Reader):
         """Those of which this attempt has given the client more than white space."""
         self._edits = bool(sent.added or sent.mark)
         self._hold = Hold(context, hold_seconds)
-        self._is_continuation = False
         self._opening = ""
         """In a continuation, the start of the delivered answer, until the new text differs from it."""
         self._new_text = ""
@@ -37,7 +36,6 @@ class Guard(Reader):
 
     def continue_from(self, answer: str, period: int) -> None:
         """This attempt goes on from an answer that looped with laps of this length."""
-        self._is_continuation = True
         self.watch.prime(answer[-(2 * period + _PRIMER_CHARS) :])
         opening = answer.lstrip()[:_OPENING_CHARS]
         self._opening = opening if answer.count(opening) == 1 else ""
@@ -108,7 +106,7 @@ class Guard(Reader):
             if self._new_text.startswith(self._opening):
                 return True
             self._opening = self._opening if self._opening.startswith(self._new_text) else ""
-        return self._is_continuation and "reasoning" in self.watch.chars
+        return self.watch.is_primed and "reasoning" in self.watch.chars
 
     def release(self) -> bytes:
         return b"".join([self._send(raw, sse.parse(raw), text) for raw, text in self._hold.take()])

@@ -126,7 +126,8 @@ class Reader:
         """Read a batch. Yield each event with its size, once the watch has seen it."""
         for raw, count in self._shape.runs(batch):
             if (event := self._read(raw, count)) is not None:
-                self._learn(raw)
+                if count == 1:  # a run has the known shape already
+                    self._learn(raw)
                 yield event, len(raw)
 
     def _learn(self, raw: bytes) -> bool:
