@@ -16,6 +16,9 @@ _PARTS = Query(_BASH, "(command) @command (variable_assignment) @assignment")
 _SHELL = re.compile(r"(.*/)?(ba|da|a|z|k)?sh")
 _PROGRAM = re.compile(r".*/.*|vllm|sglang|python[\d.]*|env|nohup|numactl|taskset|uv")
 """Any other name may be a keyword or a function of the shell, which `exec` cannot run."""
+_ONLY_MENTIONS = ("echo", "printf", "pgrep", "pkill")
+_PADDING = "\x01"
+"""Kubernetes hands the shell `$` for `$$`. This takes the other one's place, so that positions stay."""
 _VARIABLE = re.compile(
     r"\$(?:\((?P<k8s>\w+)\)|\{(?P<braced>\w+|@)(?::?-(?P<default>[^}]*))?\}|(?P<bare>\w+|@))"
 )
@@ -35,6 +38,12 @@ class Command:
     words: list[Word]
     is_last: bool = True
     """Nothing runs after it or beside it, so it can take the shell's place."""
+
+    @property
+    def may_launch(self) -> bool:
+        """False where an engine's command among its words would not run, or not get a flag added to them."""
+        texts = [word.text for word in self.words]
+        return not (texts and texts[0] in _ONLY_MENTIONS) and _script_index(texts) is None
 
 
 class CommandLine:
@@ -65,9 +74,8 @@ class CommandLine:
 
         def value(match: re.Match[str]) -> str:
             name = match["k8s"] or match["braced"] or match["bare"]
-            declared = any(entry["name"] == name for entry in self._container.get("env") or [])
-            unset = not declared and not self._container.get("envFrom") and match["default"]
-            return self._variables.get(name) or unset or match[0]
+            default = not self._may_be_set(name) and match["default"]
+            return self._variables.get(name) or default or match[0]
 
         expanded = _VARIABLE.sub(value, word.text)
         return expanded.split() if self.is_script and expanded != word.text else [expanded]
@@ -106,18 +114,26 @@ class CommandLine:
                 else:
                     items[at] = scalar(text)
 
+    def _may_be_set(self, variable: str) -> bool:
+        declared = any(entry["name"] == variable for entry in self._container.get("env") or [])
+        return declared or bool(self._container.get("envFrom"))
+
     def _parse(self, script: str) -> list[Command]:
-        root = Parser(_BASH).parse(script.encode()).root_node
+        # The grammar wants a line after a last backslash.
+        root = Parser(_BASH).parse(f"{script}\n".replace("$$", f"{_PADDING}$").encode()).root_node
         captures = QueryCursor(_PARTS).captures(root)
         parts = {name: sorted(nodes, key=lambda node: node.start_byte) for name, nodes in captures.items()}
-        assignments = [_text(node).partition("=") for node in parts.get("assignment", [])]
-        times = Counter(name for name, _, _ in assignments)
-        for name, _, value in assignments:
-            self._variables[name] = (
-                " ".join(self.expand(Word(value, 0, 0))) if times[name] == 1 else f"${name}"
-            )
+        self._assign(parts.get("assignment", []))
         commands = [Command(list(_words(node)), _is_last(node)) for node in parts.get("command", [])]
         return [command for command in commands if command.words]
+
+    def _assign(self, nodes: list[Node]) -> None:
+        """A variable that may get either of two values has none that is known."""
+        assignments = [_text(node).partition("=") for node in nodes]
+        times = Counter(name for name, _, _ in assignments)
+        for node, (name, _, value) in zip(nodes, assignments, strict=True):
+            is_known = times[name] == 1 and (_always_runs(node) or not self._may_be_set(name))
+            self._variables[name] = " ".join(self.expand(Word(value, 0, 0))) if is_known else f"${name}"
 
 
 def scalar(text: str) -> Any:
@@ -144,11 +160,20 @@ def _words(command: Node) -> Iterator[Word]:
 
 
 def _text(node: Node) -> str:
-    source = (node.text or b"").decode()
+    source = (node.text or b"").decode().replace(_PADDING, "")
     try:
         return " ".join(shlex.split(source))
     except ValueError:  # quotes that only bash knows, such as $'it\'s'
         return source
+
+
+def _always_runs(node: Node) -> bool:
+    while parent := node.parent:
+        opens_list = parent.type == "list" and parent.start_byte == node.start_byte
+        if parent.type not in ("program", "declaration_command") and not opens_list:
+            return False
+        node = parent
+    return True
 
 
 def _is_last(node: Node) -> bool:

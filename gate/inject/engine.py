@@ -23,10 +23,9 @@ _NOT_AN_ENGINE = re.compile(r"router|gateway|proxy|operator|controller|exporter|
 _ACCELERATOR = re.compile(r"gpu|/mig-|tpu|gaudi|neuron", re.IGNORECASE)
 _NOT_PLAIN_HTTP = ("--ssl-certfile", "--ssl-keyfile", "--grpc", "--grpc-mode", "--uds")
 _FLAGS_VARIABLE = re.compile(r"\$[({]?\w*(ARG|OPT|FLAG|PARAM|\[@\])", re.IGNORECASE)
-_NOT_A_LAUNCH = ("echo", "printf", "pgrep", "pkill")
 
-ANY_IPV4, ANY_IPV6 = "0.0.0.0", "::"
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+ANY_IPV4, ANY_IPV6, LOOPBACK_IPV6 = "0.0.0.0", "::", "::1"
+LOOPBACK = ("127.0.0.1", "localhost", LOOPBACK_IPV6)
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Engine:
         self.container, self.name = container, container["name"]
         self._line = CommandLine(container)
         self._image = (container.get("image") or "").rpartition("/")[2].partition(":")[0]
-        commands = [c for c in self._line.commands if not (c.words and c.words[0].text in _NOT_A_LAUNCH)]
-        found = [self._launch(command, named) for command in commands]
+        found = [self._launch(command, named) for command in self._line.commands if command.may_launch]
         known = [launch for launch in found if launch.kind]
         self.is_worker = bool(known) and all("--headless" in launch.flags for launch in known)
         if named and not known:

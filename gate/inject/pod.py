@@ -8,7 +8,7 @@ from typing import Any
 
 from gate.errors import UserError
 from gate.inject import hooks, shape, sidecar
-from gate.inject.engine import ANY_IPV4, ANY_IPV6, LOOPBACK, Engine
+from gate.inject.engine import ANY_IPV4, ANY_IPV6, LOOPBACK, LOOPBACK_IPV6, Engine
 
 OPT_OUT = "loop-gate/inject"
 """The annotation that, set to `disabled`, keeps a pod as it is."""
@@ -85,7 +85,7 @@ def _add_gate(spec: dict[str, Any], engine: Engine, options: Options, warn: Call
     if port < _FIRST_UNPRIVILEGED_PORT:
         _allow_low_port(spec, port)
 
-    ipv6 = ":" in engine.host
+    ipv6 = engine.host in (ANY_IPV6, LOOPBACK_IPV6)  # `move` puts any other address on IPv4
     gate = sidecar.container(
         host="" if engine.host == ANY_IPV6 else ANY_IPV4,  # empty is both; to asyncio, :: is IPv6 alone
         port=port,

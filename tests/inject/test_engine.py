@@ -13,6 +13,7 @@ from gate.errors import UserError
 from tests.inject.support import deployment, engine, gate_flag, injected, load_all, run
 
 GPU = {"limits": {"nvidia.com/gpu": 1}}
+P_9000 = [{"name": "P", "value": "9000"}]
 SGLANG = ["python3", "-m", "sglang.launch_server", "--host", "0.0.0.0"]
 
 
@@ -101,6 +102,10 @@ def test_the_gate_takes_the_port_wherever_the_arguments_set_it(before, after, po
         ("vllm serve m --port ${P:-9000}", "exec vllm serve m --port 8001", 9000),
         ("P=9000; vllm serve m --port $P", "P=9000; exec vllm serve m --port 8001", 9000),
         ("A='--port 9000'; vllm serve $A", "A='--port 9000'; exec vllm serve $A --port 8001", 9000),
+        ("vllm serve m -tp $$(nproc)", "exec vllm serve m -tp $$(nproc) --port 8001", 8000),
+        ("P=9000; vllm serve m --port $${P}", "P=9000; exec vllm serve m --port 8001", 9000),
+        ("vllm serve \\\n  m \\\n", "exec vllm serve \\\n  m --port 8001 \\\n", 8000),
+        ("a || P=9000; vllm serve m --port $P", "a || P=9000; exec vllm serve m --port 8001", 9000),
         ("vllm serve m | tee log", "vllm serve m --port 8001 | tee log", 8000),
         ("time vllm serve m", "time vllm serve m --port 8001", 8000),
         ("vllm serve m & wait", "vllm serve m --port 8001 & wait", 8000),
@@ -169,6 +174,8 @@ def test_a_real_shell_becomes_the_engine_with_the_same_arguments(fake_vllm, argu
         ([script("vllm serve m --port $PORT")], "--port", {"port": 9000}, 9000),
         ([script("P=1; P=2; vllm serve m --port ${P:-3}")], "--port", {"port": 9000}, 9000),
         ([script('A=(--port 9000); vllm serve "${A[@]}"')], "--port", {"port": 9000}, 9000),
+        ([script('[ -n "$P" ] || P=8000; vllm serve --port $P', env=P_9000)], "--port", {"port": 9000}, 9000),
+        ([script("if a; then P=1; fi; vllm serve --port $P", env=P_9000)], "--port", {"port": 9000}, 9000),
         ([engine(args=["$(EXTRA_ARGS)"])], "--port", {"port": 9000}, 9000),
         ([script("vllm serve a & vllm serve b --port 9000")], "--port", {"port": 9000}, 9000),
         ([engine(args=["--config", "c.yaml"])], "--port", {"port": 9000}, 9000),
@@ -181,6 +188,27 @@ def test_a_doubt_names_the_flag_that_settles_it(containers, flag, options, port)
         injected(deployment(*containers))
 
     assert gate_flag(injected(deployment(*containers), **options), "--port") == str(port)
+
+
+def test_a_script_overrides_the_manifests_variable():
+    workload = deployment(script("export P=7000 && vllm serve m --port $P", env=P_9000))
+
+    assert gate_flag(injected(workload), "--port") == "7000"
+
+
+def test_an_engine_in_an_inner_shell_is_not_given_a_flag_that_would_never_reach_it():
+    workload = deployment(script('C="vllm serve m --port 9000"; bash -c "$C"'))
+
+    with pytest.raises(UserError, match="move the engine to a new port yourself"):
+        injected(workload, containers=["model"])
+
+
+@pytest.mark.parametrize("host", ["${HOST:-0.0.0.0}", "fd00::5"])
+def test_an_engine_that_is_moved_to_ipv4_is_reached_there(host):
+    spec = injected(deployment(script(f"vllm serve m --host {host}", envFrom=[{"secretRef": {"name": "s"}}])))
+
+    assert spec["containers"][0]["args"] == ["exec vllm serve m --host 0.0.0.0 --port 8001"]
+    assert gate_flag(spec, "--upstream") == "http://127.0.0.1:8001"
 
 
 def test_an_engine_behind_an_opaque_script_is_moved_by_its_owner():
