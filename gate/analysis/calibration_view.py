@@ -31,10 +31,14 @@ _DECISIONS = {
 
 
 def settings(calibration: Calibration, config: Config, model: str | None) -> dict[str, Any]:
-    """The fitted thresholds, and whatever else in `detect` is not the default."""
-    values, defaults = msgspec.to_builtins(calibration.thresholds), msgspec.to_builtins(Thresholds())
+    """The fitted thresholds, and any other that differs from the default or from the config's top level."""
+    values, defaults, inherited = map(
+        msgspec.to_builtins, (calibration.thresholds, Thresholds(), config.default.detect)
+    )
     fitted = {fit.key for fit in calibration.fits}
-    detect = {"detect": {k: v for k, v in values.items() if k in fitted or v != defaults[k]}}
+    detect = {
+        "detect": {k: v for k, v in values.items() if k in fitted or not v == defaults[k] == inherited[k]}
+    }
     if not model:
         return detect
     # An entry under the model's own name hides the glob that it matched, and so must repeat its settings.

@@ -145,10 +145,18 @@ def test_a_misspelt_model_is_an_error_that_names_those_seen(cli):
     assert "no such model among Qwen" in result.err
 
 
-def test_a_models_section_keeps_the_settings_of_the_glob_that_it_hides(cli, tmp_path):
-    given = "mode: enforce\nmodels: {'q*': {mode: shadow, retry: {attempts: 2}}}"
+@pytest.mark.parametrize(
+    ("top", "glob"),
+    [
+        ("mode: enforce", "mode: shadow, retry: {attempts: 2}"),
+        ("detect: {drift_chars: 9000}", f"detect: {{drift_chars: {Thresholds().drift_chars}}}"),
+    ],
+    ids=["its own", "a default that it goes back to"],
+)
+def test_a_models_section_keeps_the_settings_of_the_glob_that_it_hides(cli, tmp_path, top, glob):
+    given = f"{top}\nmodels: {{'q*': {{{glob}}}}}"
     (tmp_path / "c.yaml").write_text(given)
     out = cli("calibrate", "--config", "c.yaml", "--model", "Qwen", files={"log": log_line(model="Qwen")}).out
 
-    merged = config.parse(f"mode: enforce\n{out}".encode())
+    merged = config.parse(f"{top}\n{out}".encode())
     assert merged.named("Qwen") == config.parse(given.encode()).named("Qwen")
