@@ -1,16 +1,11 @@
 """What a command has to say, in a form that both the terminal and the HTML page can show."""
 
-import argparse
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from importlib.util import find_spec
-from pathlib import Path
 
 from tabulate import tabulate
-
-from gate.errors import UserError
 
 WIDTH = 108
 
@@ -89,31 +84,3 @@ def _as_text(block: Block) -> str:
         case Quotes(items):
             return "\n".join(caption + (quote and f'\n    "{quote}"') for caption, quote in items)
     return ""
-
-
-def add_page_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page with charts")
-
-
-def check_page(path: Path | None, inputs: Sequence[Path]) -> None:
-    """Refuse before the long work, not after it."""
-    if path is None:
-        return
-    if not (find_spec("matplotlib") and find_spec("jinja2")):
-        raise UserError("--html needs the `plot` extra: in loop-gate's checkout, pip install '.[plot]'")
-    if path.is_dir() or not path.parent.is_dir():
-        raise UserError(f"cannot write {path}: it is a folder, or its folder does not exist")
-    # `--html *.log` would otherwise take the first log for the page.
-    if path.exists() and (path in inputs or path.suffix.lower() not in (".html", ".htm")):
-        raise UserError(f"will not overwrite {path} with a page; give --html a name that ends in .html")
-
-
-def write_page(path: Path | None, title: str, blocks: Sequence[Block]) -> None:
-    if path is None:
-        return
-    from gate.analysis.page import render  # the plotting library is optional, and slow to import
-
-    try:
-        path.write_text(render(title, blocks), encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None

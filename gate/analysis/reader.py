@@ -1,10 +1,8 @@
 """Turns input files into outputs, and accounts for every row that gives none."""
 
-import argparse
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from gate.analysis.logs import is_log
@@ -12,7 +10,6 @@ from gate.analysis.outputs import Layout, NoTextError, Output
 from gate.analysis.rows import MAX_ROW_CHARS, Rows
 from gate.analysis.sources import Source
 from gate.analysis.terminal import count, plain, warn
-from gate.analysis.workers import DEFAULT_JOBS
 from gate.errors import UserError
 
 MAX_FIELDS_NAMED = 40
@@ -23,23 +20,6 @@ _TEXT_SUFFIXES = (".txt", ".md")
 _STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*("|\]\s*$)')
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _EVENT_STREAM = re.compile(r"\s*(event: .*\n)?data: ?\{")
-
-
-def add_arguments(parser: argparse.ArgumentParser, files_help: str) -> None:
-    """The options of the commands that read outputs."""
-    add = parser.add_argument
-    add(
-        "files", nargs="*", type=Path, metavar="FILE", help=f"{files_help}; a folder; or - for standard input"
-    )
-    add("--config", type=Path, metavar="FILE", help="take the thresholds from this config, not the defaults")
-    add(
-        "--channel",
-        choices=["reasoning", "answer"],
-        default="reasoning",
-        help="how to judge text that is not part of an API's reply (default: reasoning)",
-    )
-    add("--field", metavar="PATH", help="where each row has its text or reply, such as result.outputs.0.text")
-    add("--jobs", type=int, default=DEFAULT_JOBS, metavar="N", help="processes to use on a large input")
 
 
 class Reader:

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from gate.analysis import document
+from gate.analysis import document, options
 from gate.analysis.logs import LogReader
 from gate.analysis.report_view import describe
 from gate.analysis.sources import sources
@@ -17,11 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "the gate's log, as `kubectl logs` gives it, gzipped or not; a folder; or - for standard input"
     parser.add_argument("logs", nargs="*", type=Path, metavar="LOG", help=about)
     parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
-    document.add_page_argument(parser)
+    options.add_page_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    document.check_page(args.html, args.logs)
+    options.check_page(args.html, args.logs)
     log, ledger = LogReader(), Ledger()
     for source in sources(args.logs):
         for _, generation in log.read(source):
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     if log.broken:
         warn(f"skipped {count(log.broken, 'broken line')}")
     blocks = list(describe(ledger))
-    document.write_page(args.html, "loop-gate report", blocks)
+    options.write_page(args.html, "loop-gate report", blocks)
     say(
         json.dumps(ledger.as_dict() | {"broken_lines": log.broken}) if args.json else document.as_text(blocks)
     )
