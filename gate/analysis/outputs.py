@@ -111,7 +111,8 @@ class Layout:
             skipped = _count(row.get("skipped_chars")) or 0
             return [Output(None, "", by_channel, capped=capped, is_sample=True, skipped_chars=skipped)]
         request = _request(DIALECTS["/v1/completions" if "prompt" in row else "/v1/chat/completions"], layers)
-        tokens = _count(_first([row], _TOKEN_FIELDS, int)) if len(texts) == 1 else None
+        usage = _first([row], ("usage",), dict) or {}
+        tokens = _count(_first([row, usage], _TOKEN_FIELDS, int | float)) if len(texts) == 1 else None
         return [
             Output(None, "", {self.channel: text}, capped=capped, counted_tokens=tokens, request=request)
             for text in texts
@@ -169,7 +170,8 @@ def _capped(finish: Any) -> bool | None:
 
 
 def _count(value: Any) -> int | None:
-    return value if isinstance(value, int) and 0 < value < 1 << 40 else None
+    """pandas writes a column of counts that has a gap as floats."""
+    return int(value) if isinstance(value, int | float) and 0 < value < 1 << 40 else None
 
 
 def _api(body: Any) -> Dialect | None:

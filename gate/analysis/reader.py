@@ -52,7 +52,13 @@ class Reader:
 
     def _is_row(self, line: str) -> bool:
         try:
-            return line.startswith("{") and bool(self._layout.outputs(json.loads(line.rstrip(",")), ""))
+            return line.startswith("{") and self._has_output(json.loads(line.rstrip(",")))
+        except (ValueError, RecursionError):
+            return False
+
+    def _has_output(self, value: Any) -> bool:
+        try:
+            return bool(self._layout.outputs(value, ""))
         except (NoTextError, ValueError, RecursionError):
             return False
 
@@ -69,8 +75,8 @@ class Reader:
         rows = Rows(source)
         for line, value in rows:
             # APIs list their rows as {"data": [...]}.
-            page = value.get("data") if isinstance(value, dict) and "text" not in value else None
-            if isinstance(page, list) and page and not (self._layout.field or "").startswith("data"):
+            page = value.get("data") if isinstance(value, dict) else None
+            if isinstance(page, list) and page and not self._has_output(value):
                 for number, item in enumerate(page):
                     yield from self._row(item, f"{source.name}:{line}[{number}]")
             else:
@@ -98,8 +104,9 @@ class Reader:
         if len(self._fields) >= MAX_FIELDS_NAMED:
             return
         if value and isinstance(value, dict | list) and len(path) < 5:
-            for key, item in value.items() if isinstance(value, dict) else [("0", value[0])]:
-                self._note_fields(item, (*path, key))
+            # Of a conversation, the first item is the prompt and the last is the output.
+            for key in value if isinstance(value, dict) else (0, -1)[: len(value)]:
+                self._note_fields(value[key], (*path, str(key)))
         elif path:
             self._fields[plain(".".join(path), 60)] = None
 

@@ -139,6 +139,33 @@ def test_a_field_names_text_anywhere_in_a_row(cli):
     ]
 
 
+@pytest.mark.parametrize(
+    ("row", "flags"),
+    [({"Text": LOOP}, ()), ({"response": chat(LOOP)}, ()), ({"said": LOOP}, ("--field", "said"))],
+    ids=["text", "reply", "field"],
+)
+def test_a_row_with_a_list_of_its_own_data_is_not_taken_for_a_page_of_rows(cli, row, flags):
+    result = cli("scan", "--json", *flags, files={"f": jsonl([row | {"data": ["a passage", "another"]}])})
+
+    assert [found["loop"] for found in result.rows] == [True]
+
+
+def test_the_fields_offered_for_a_conversation_include_its_last_message(cli):
+    files = {"f": jsonl([{"messages": [{"content": HEALTHY}, {"content": LOOP}]}])}
+
+    assert "messages.-1.content" in cli("scan", files=files).err
+    assert cli("scan", "--json", "--field", "messages.-1.content", files=files).rows[0]["loop"]
+
+
+@pytest.mark.parametrize(
+    "counted", [{"completion_tokens": 900}, {"completion_tokens": 900.0}, {"usage": {"output_tokens": 900}}]
+)
+def test_a_bare_rows_own_count_of_tokens_is_used(cli, counted):
+    spared = 900 * (1 - scan(LOOP).at / len(LOOP))
+
+    assert f"about {spared:.0f} tokens" in cli("scan", files={"f": jsonl([{"text": LOOP} | counted])}).out
+
+
 def test_the_channel_and_each_models_thresholds_apply(cli, tmp_path):
     (tmp_path / "c.yaml").write_text("models: {'patient-*': {detect: {answer_repeat_chars: 4000}}}")
     rows = [{"model": model, "text": LAP * 100} for model in ("usual", "patient-1")]
