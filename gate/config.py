@@ -121,6 +121,8 @@ def parse(source: bytes) -> Config:
         document = YAML(typ="safe", pure=True).load(source)
     except Exception as error:  # odd tags raise all sorts
         raise ConfigError(f"bad config: not valid YAML: {' '.join(str(error).split())}") from None
+    if isinstance(document, dict) and document.get("kind") == "ConfigMap":
+        raise ConfigError("bad config: this is a ConfigMap; give only the text under its key config.yaml")
     base = _tidy(document, Policy(), "", also=("models",))
     overrides = _mapping(base.pop("models", None), "models")
     default, models = _policy(base, ""), {}

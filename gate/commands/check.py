@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    checked = config.parse(sys.stdin.buffer.read()) if args.file == Path("-") else config.load(args.file)
+    if args.file == Path("-"):
+        checked = config.parse(sys.stdin.buffer.read(config.MAX_FILE_BYTES + 1))
+    else:
+        checked = config.load(args.file)
     print(f"ok: mode {checked.default.mode}, digest {checked.digest}")
     return 0

@@ -44,6 +44,11 @@ def test_the_configmap_is_the_defaults():
     assert config.parse(CONFIG.encode()) == config.Config()
 
 
+def test_the_whole_configmap_in_place_of_its_config_is_refused_as_such():
+    with pytest.raises(config.ConfigError, match="this is a ConfigMap"):
+        config.load(ROOT / "deploy/k8s/base/config.yaml")
+
+
 def test_the_configmap_shows_every_setting_with_its_real_default():
     defaults = json.loads(json.dumps(config.Config().as_dict()))
     for rung in defaults["retry"]["ladder"]:
