@@ -90,6 +90,9 @@ class ChatReply(Reply):
         return self._body(choice, message, calls, usage) | {"usage": self._usage(usage)}
 
     def _body(self, choice: Json, message: Json, calls: list[Json], usage: Usage) -> Json:
+        if calls and self.call.engine == "sglang":
+            calls = [call | {"index": index} for index, call in enumerate(calls)]
+            choice["matched_stop"] = None
         choice = {"index": 0, **self._whole_text(message, calls), **choice}
         if self._drops_ids:
             choice["token_ids"] = None
@@ -103,11 +106,9 @@ class ChatReply(Reply):
         content = message["content"] or ""
         counts = (self._top.get("usage") or {}).get("completion_tokens_details") or {}
         has_reasoning = any(map(message.get, _REASONING)) or counts.get("reasoning_tokens")
-        if calls and not content.strip():
-            is_forced = self.call.get("tool_choice") not in (None, "auto")
-            content = "" if is_forced or self.call.engine == "llama.cpp" else None
-        elif not content and has_reasoning and self.call.engine != "llama.cpp":
-            content = None
+        if (calls and not content.strip()) or (has_reasoning and not content):
+            is_forced = self.call.get("tool_choice") not in (None, "auto", "none")
+            content = "" if is_forced or self.call.engine in ("sglang", "llama.cpp") else None
         message["content"] = content
         if "include_reasoning" in self.added:
             message |= dict.fromkeys(message.keys() & _REASONING)

@@ -65,9 +65,12 @@ class MessagesReply(Reply):
 
     def whole(self, first: Reply, usage: Usage) -> Json:
         blocks = [block.content() for block in self._blocks.values()]
+        is_capped = self._message["stop_reason"] == "max_tokens"
+        if is_capped and blocks and blocks[-1]["type"] == "tool_use" and not blocks[-1].get("partial_json"):
+            blocks.pop()  # cut before its input began
         no_input = "" if self.call.engine == "vllm" else "{}"  # vLLM streams the input of each sound call
         sound = [b for b in blocks if b["type"] != "tool_use" or parses(b.get("partial_json") or no_input)]
-        if self._has_unknown_deltas or (sound != blocks and self._message["stop_reason"] != "max_tokens"):
+        if self._has_unknown_deltas or (sound != blocks and not is_capped):
             raise UnfaithfulError
         return self._body(self._message, sound)
 

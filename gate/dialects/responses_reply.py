@@ -89,6 +89,8 @@ class ResponsesReply(Reply):
             item.fields, item.is_open, item.text = event["item"], False, bytearray()
 
     def whole(self, first: Reply, usage: Usage) -> Json:
+        if self._final.get("status") == "failed" and not self._final.get("usage"):
+            raise UnfaithfulError  # how SGLang streams what would have been an HTTP error, of any status
         output = self._final.get("output") or []
         sound = [item for item in output if not _is_unfinished_call(item)]
         if len(sound) < len(output) and self._final.get("status") != "incomplete":
