@@ -1,6 +1,6 @@
 """`/v1/chat/completions` and `/v1/completions`, which share their chunks' shape."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from gate.dialects.base import Dialect, Json, Reading, error_status, hides_reasoning
 from gate.dialects.call import Call
@@ -26,8 +26,10 @@ _GRAMMARS = (
 class Chat(Dialect):
     name = "chat"
     reply = ChatReply
-    limit_fields = ("max_completion_tokens", "max_tokens")
+    limit_fields: ClassVar[tuple[str, ...]] = ("max_completion_tokens", "max_tokens")
     named_events = False
+    has_parsers = True
+    """Whether the engine takes reasoning and calls out of the text."""
 
     def read(self, event: Json, reading: Reading) -> None:
         for choice in event.get("choices") or ():
@@ -86,23 +88,22 @@ class Chat(Dialect):
 
     def additions(self, call: Call, *, may_be_cut: bool) -> Json:
         added = super().additions(call, may_be_cut=may_be_cut)
-        # An aborted attempt never gets its usage chunk, so a cut needs the running count.
-        counting = {"continuous_usage_stats": True} if call.engine in ("vllm", "sglang") else {}
         if not call.stream:
-            added["stream_options"] = {"include_usage": True, **counting}
-        elif may_be_cut and counting and call.option("stream_options", "include_usage"):
-            added["stream_options"] = call.get("stream_options") | counting
-        if call.engine != "vllm":
-            return added
-        has_metadata = call.uses("logprobs", "return_token_ids")
-        if hides_reasoning(call) and not has_metadata:
-            added["include_reasoning"] = True
-        if call.uses("tools"):
-            if not call.uses("return_token_ids"):
-                added["return_token_ids"] = True
-        elif not call.stream and not call.uses("stream_interval"):
-            # Not with tools: their parsers are the ones that mishandle several tokens at a time.
-            added["stream_interval"] = STREAM_INTERVAL
+            added["stream_options"] = {"include_usage": True}
+        # An aborted attempt never gets its usage chunk, so a cut needs a running count or token ids.
+        needs_count = not call.stream or (may_be_cut and call.option("stream_options", "include_usage"))
+        if call.engine == "vllm":
+            if hides_reasoning(call) and not call.uses("logprobs", "return_token_ids"):
+                added["include_reasoning"] = True
+            if not call.stream and not call.uses("tools", "stream_interval"):
+                # Not with tools: their parsers are the ones that mishandle several tokens at a time.
+                added["stream_interval"] = STREAM_INTERVAL
+            elif self.has_parsers and (needs_count or call.uses("tools")):
+                # For each running count, some reasoning parsers go through the whole output again.
+                return added if call.uses("return_token_ids") else added | {"return_token_ids": True}
+        if needs_count and call.engine in ("vllm", "sglang"):
+            options = added.get("stream_options") or call.get("stream_options")
+            added["stream_options"] = options | {"continuous_usage_stats": True}
         return added
 
     def can_continue(self, call: Call) -> bool:
@@ -110,14 +111,15 @@ class Chat(Dialect):
             call.engine != "generic"
             and not _has_grammar(call)
             and call.get("tool_choice") in (None, "auto", "none")
-            and not call.uses("chat_template")
+            and not call.uses("chat_template", "input_ids", "truncate_prompt_tokens")
         )
 
 
 class Completions(Chat):
     name = "completions"
     reply = CompletionsReply
-    limit_fields = ("max_tokens",)  # type: ignore[assignment]
+    limit_fields = ("max_tokens",)
+    has_parsers = False
 
     def _read_text(self, choice: Json, reading: Reading) -> None:
         if text := choice.get("text"):
@@ -129,6 +131,8 @@ class Completions(Chat):
         return [{"role": "user", "content": text} for text in prompts if isinstance(text, str)]
 
     def obstacle(self, call: Call) -> str | None:
+        if call.uses("prompt_embeds"):  # there may be several, and a `prompt` beside them
+            return "many_choices"
         if call.is_list("prompt"):
             prompts = call.get("prompt") or []
             if len(prompts) > 1 and not isinstance(prompts[0], int):
@@ -138,7 +142,7 @@ class Completions(Chat):
     def can_continue(self, call: Call) -> bool:
         prompt = call.get("prompt") if call.is_list("prompt") else [""]
         is_text = call.uses("prompt") and bool(prompt) and isinstance(prompt[0], str)
-        return is_text and not _has_grammar(call) and not call.uses("suffix", "prompt_embeds")
+        return is_text and not _has_grammar(call) and not call.uses("suffix", "truncate_prompt_tokens")
 
 
 def _has_grammar(call: Call) -> bool:
