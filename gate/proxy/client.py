@@ -5,9 +5,10 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 
-from aiohttp import ClientResponse, hdrs, web
+from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
+from gate.proxy.connection import Connection, chunk
 from gate.proxy.upstream import end_to_end
 
 _ONLY_FOR_STREAMS = (hdrs.CONTENT_TYPE, hdrs.CONTENT_LENGTH, hdrs.CACHE_CONTROL, "X-Accel-Buffering")
@@ -25,9 +26,7 @@ class Client:
         self.is_chunked = False
         self._is_draining = is_draining
 
-    async def begin(
-        self, source: ClientResponse, extra: Mapping[str, str], *, may_change: bool = False
-    ) -> None:
+    async def begin(self, source: Connection, extra: Mapping[str, str], *, may_change: bool = False) -> None:
         """Send the engine's status and headers."""
         headers = end_to_end(source.headers)
         headers.update(extra)
@@ -39,7 +38,7 @@ class Client:
 
     def write(self, data: bytes) -> None:
         if data and not self.transport.is_closing():
-            self.transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self.is_chunked else data)
+            self.transport.write(chunk(data) if self.is_chunked else data)
 
     async def finish(self, *, is_broken: bool) -> None:
         assert self.response
@@ -56,10 +55,14 @@ class Client:
         self.transport.close()
 
     async def respond(
-        self, status: int, body: bytes, source: ClientResponse | None = None, extra: Mapping[str, str] = {}
+        self,
+        status: int,
+        body: bytes,
+        of_stream: CIMultiDict[str] | None = None,
+        extra: Mapping[str, str] = {},
     ) -> None:
         """Send JSON in one piece, with the headers of the engine's stream, if it came from one."""
-        headers = end_to_end(source.headers) if source else CIMultiDict[str]()
+        headers = end_to_end(of_stream) if of_stream else CIMultiDict[str]()
         for name in _ONLY_FOR_STREAMS:
             headers.popall(name, None)
         headers.update({hdrs.CONTENT_TYPE: "application/json", **extra})

@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from aiohttp import ClientResponse, StreamReader, hdrs
+from aiohttp import StreamReader, hdrs
 from multidict import CIMultiDict
 
 from gate.config import Config
 from gate.dialects import Dialect
 from gate.dialects.call import Call
-from gate.proxy.batching import Batching
 from gate.proxy.client import Client
+from gate.proxy.connection import Body
 from gate.proxy.engine import Engine
 from gate.proxy.pump import Pump
-from gate.proxy.upstream import FAILURES, Body, Upstream
+from gate.proxy.upstream import Upstream
 from gate.recovery.budget import Budget, Lease
 from gate.recovery.commands import Command, Respond, Send
 from gate.recovery.gather import Gather
@@ -42,7 +42,6 @@ class Services:
     upstream: Upstream
     engine: Engine
     tracing: Tracing | None = None
-    batching: Batching = field(default_factory=Batching)
     budget: Budget = field(default_factory=Budget)
     samples: SampleStore = field(default_factory=SampleStore)
 
@@ -52,13 +51,13 @@ class Exchange:
         self._services, self._config, self._dialect = services, config, dialect
         self._client, self._request = client, client.request
         self._clock, self._arrived_ns = partial(_seconds_since, time.monotonic()), time.time_ns()
-        self._lease = Lease(services.budget)
+        self.lease = Lease(services.budget)
         self._record = Record(dialect.name, config.default.mode, config.digest)
         self._plan = Plan(config.default, config.default.mode)
         self._unread_body: Body = None
         self._generation: Generation | None = None
         self._trace: Trace | None = None
-        self._source: ClientResponse | None = None
+        self._engine_headers: CIMultiDict[str] | None = None
 
     async def run(self) -> None:
         """Answer the client. `settle` must follow, however this ends."""
@@ -68,14 +67,14 @@ class Exchange:
             while isinstance(command, Send):
                 command = await self._attempt(generation, command)
             if isinstance(command, Respond):
-                source = self._source if command.status != 502 else None
-                await self._client.respond(command.status, command.body, source, _marks(generation))
+                headers = self._engine_headers if command.status != 502 else None
+                await self._client.respond(command.status, command.body, headers, _marks(generation))
             else:
                 self._client.write(command.tail)
                 await self._client.finish(is_broken=command.is_broken)
         finally:
             self._record.seconds = self._clock()
-            self._lease.free_retry_slot()
+            self.lease.free_retry_slot()
 
     async def _prepare(self) -> Generation:
         record = self._record
@@ -89,7 +88,7 @@ class Exchange:
         plan = self._plan
         record.model, record.stream, record.mode = plan.model, call.stream, plan.mode
         record.reason, record.watched = record.reason or plan.reason, record.watched and plan.mode != "off"
-        return Generation(Context(self._dialect, call, self._lease, self._clock), plan, record)
+        return Generation(Context(self._dialect, call, self.lease, self._clock), plan, record)
 
     async def _read_call(self) -> Call:
         """The request, or an empty one and a body that is relayed as it is."""
@@ -97,12 +96,12 @@ class Exchange:
         if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
             return self._relay_unread(_chain([], content), "compressed")
         expected = self._request.content_length or 0
-        if expected > MAX_BODY_BYTES or not self._lease.keep_body(expected):
+        if expected > MAX_BODY_BYTES or not self.lease.keep_body(expected):
             return self._relay_unread(_chain([], content), "too_large")
         while data := await content.readany():
             parts.append(data)
             size += len(data)
-            if not expected and (size > MAX_BODY_BYTES or not self._lease.keep_body(len(data))):
+            if not expected and (size > MAX_BODY_BYTES or not self.lease.keep_body(len(data))):
                 return self._relay_unread(_chain(parts, content), "too_large")
         body = b"".join(parts)
         parts.clear()
@@ -133,25 +132,26 @@ class Exchange:
     async def _attempt(self, generation: Generation, send: Send) -> Command:
         upstream, client = self._services.upstream, self._client
         client.write(send.to_client)
-        may_batch = upstream.is_local and self._services.batching.pays(send.gathered_kind)
+        may_batch = upstream.is_local and send.is_gathered
         body = send.body if self._unread_body is None else self._unread_body
         try:
             source = await upstream.send(self._request, self._headers(send, may_batch=may_batch), body)
-        except FAILURES:
+        except OSError:
             metrics.UPSTREAM_ERRORS.inc()
             return generation.closed(is_broken=True)
-        async with source:
+        try:
             is_compressed = source.headers.get(hdrs.CONTENT_ENCODING, "identity") != "identity"
             content_type = source.headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].strip().lower()
             reader = generation.opened(source.status, content_type, is_compressed=is_compressed)
             if reader is None:
                 return generation.closed(is_broken=False)
-            self._source = source
+            self._engine_headers = source.headers
             if client.response is None and not isinstance(reader, Gather):
                 await client.begin(source, _marks(generation), may_change=isinstance(reader, Guard))
             may_batch &= source.headers.get(hdrs.CONNECTION, "").lower() == "close"
             is_broken = await Pump(source, reader, client, self._clock, may_batch=may_batch).run()
-        self._services.batching.note(send.gathered_kind, reader.events)
+        finally:
+            source.release()
         if is_broken and not reader.stopped:
             metrics.UPSTREAM_ERRORS.inc()
         return generation.closed(is_broken=is_broken)
@@ -184,7 +184,7 @@ class Exchange:
         except Exception as error:
             log.fault("telemetry", error)
         finally:
-            self._lease.release()
+            self.lease.release()
 
     async def _note_loops(self, generation: Generation) -> None:
         record, engine = self._record, self._services.engine

@@ -1,6 +1,5 @@
 """The handler for the model's port: generation requests are followed, and all else is relayed."""
 
-import asyncio
 import time
 
 import orjson
@@ -10,8 +9,10 @@ from gate.dialects import DIALECTS, Dialect
 from gate.proxy import websocket
 from gate.proxy.client import Client
 from gate.proxy.exchange import Exchange, Services
-from gate.proxy.pump import Pump, Unchanged
+from gate.proxy.pump import Pump
+from gate.proxy.settling import Settling
 from gate.proxy.upstream import FAILURES
+from gate.recovery.reader import Passage
 from gate.reload import LiveConfig
 from gate.telemetry import metrics
 
@@ -29,12 +30,12 @@ class Gateway:
         self.generations = 0
         self.last_generation_at = 0.0
         self._relays = 0
-        self._settling: set[asyncio.Task[None]] = set()
+        self._settling = Settling()
 
     @property
     def is_idle(self) -> bool:
         """WebSockets do not count: they may never end."""
-        return not (self.generations or self._relays or self._settling)
+        return not (self.generations or self._relays) and self._settling.is_idle
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -68,10 +69,7 @@ class Gateway:
         finally:
             self.generations -= 1
             self.last_generation_at = time.monotonic()
-            # In a task of its own: this one is cancelled when the client leaves.
-            task = asyncio.create_task(exchange.settle())
-            self._settling.add(task)
-            task.add_done_callback(self._settling.discard)
+            self._settling.add(exchange)
 
     async def _relay(self, client: Client) -> None:
         request, upstream = client.request, self.services.upstream
@@ -84,9 +82,11 @@ class Gateway:
                 metrics.UPSTREAM_ERRORS.inc()
                 await client.respond(502, _UNREACHABLE)
                 return
-            async with source:
+            try:
                 await client.begin(source, {})
-                is_broken = await Pump(source, Unchanged(), client).run()
+                is_broken = await Pump(source, Passage(), client).run()
+            finally:
+                source.release()
             await client.finish(is_broken=is_broken)
         finally:
             self._relays -= 1

@@ -14,11 +14,13 @@ from gate.proxy.admin import Admin
 from gate.proxy.engine import Engine
 from gate.proxy.exchange import Services
 from gate.proxy.gateway import Gateway
-from gate.proxy.upstream import MAX_HEADER_BYTES, MAX_HEADERS, Upstream
+from gate.proxy.upstream import Upstream
 from gate.reload import LiveConfig
 from gate.telemetry.tracing import Tracing
 
 BACKLOG = 4096
+MAX_HEADER_BYTES = 64 << 10
+MAX_HEADERS = 512
 TIDY_SECONDS = 60
 READ_BUFFER_BYTES = 256 << 10
 """Of a request's body that the engine has not taken yet; aiohttp stops reading at twice this."""
@@ -45,7 +47,7 @@ async def serving(
     """Serve until the block ends; then take no new connection, and let running requests finish."""
     async with contextlib.AsyncExitStack() as stack:
         upstream = Upstream(url)
-        stack.push_async_callback(upstream.session.close)
+        stack.push_async_callback(upstream.close)
         gateway = Gateway(Services(upstream, Engine(upstream, engine), tracing), config)
         stack.callback(gateway.services.samples.close, 2)
         server = web.Server(

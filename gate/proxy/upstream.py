@@ -1,33 +1,29 @@
-"""The connection to the engine. aiohttp's client defaults would change requests, so nearly all are off."""
+"""The engine's address, the request that it is sent, and the connections that wait for the next one."""
 
-import traceback
-from collections.abc import AsyncIterable, AsyncIterator
+import asyncio
+import ssl
+import time
+from collections import deque
 from ipaddress import ip_address
-from itertools import groupby
 
 import aiohttp
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, hdrs, web
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from gate.dialects.call import Parts
 from gate.errors import UserError
+from gate.proxy.connection import Body, Connection
 
-MAX_HEADER_BYTES = 64 << 10
-MAX_HEADERS = 512
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 3
 """Both engines close an idle connection after 5 s, and a request that meets that close is lost."""
-_SMALL_BYTES = 128 << 10
-_SLICE_BYTES = 1 << 20
 
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
     *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Expect"),
 )
 
-Body = Parts | AsyncIterable[bytes] | None
-FAILURES = (aiohttp.ClientError, TimeoutError)
+FAILURES = (aiohttp.ClientError, OSError)
 
 
 def parse_url(text: str) -> URL:
@@ -43,69 +39,89 @@ def parse_url(text: str) -> URL:
     return url.with_path(url.raw_path.rstrip("/").removesuffix("/v1"), encoded=True)
 
 
-def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     """The headers that a proxy passes on."""
-    kept = headers.copy()
-    for name in (*_HOP_BY_HOP, *",".join(headers.getall(hdrs.CONNECTION, ())).split(",")):
-        kept.popall(name.strip(), None)
+    kept = CIMultiDict(headers)
+    for value in kept.getall(hdrs.CONNECTION, ()):
+        for name in value.split(","):
+            kept.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
+        kept.popall(name, None)
     return kept
 
 
 class Upstream:
     def __init__(self, url: URL) -> None:
         self.url = url
-        self._never_reuses = False
         self.is_local = url.scheme == "http" and _is_loopback(url.host or "")
-        self._prefix = str(url).rstrip("/")
+        self._path = url.raw_path.rstrip("/")
+        self._tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._idle: deque[tuple[float, Connection]] = deque()
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
             middlewares=(_refuse_redirects,),
-            skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
+            skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT),
         )
+        """For WebSockets and the gate's own questions."""
 
     def url_of(self, target: str) -> URL:
         """`target` starts with a slash, so whatever else it holds, the host stays the engine's."""
-        return URL(self._prefix + target, encoded=True)
+        return URL(str(self.url).rstrip("/") + target, encoded=True)
 
     def headers_of(self, request: web.BaseRequest) -> CIMultiDict[str]:
         headers = end_to_end(request.headers)
-        if not self.is_local:  # a server elsewhere may route by name; one in the pod redirects by it
-            headers.popall(hdrs.HOST, None)
+        # A server elsewhere may route by name; one in the pod redirects by it.
+        if not self.is_local or hdrs.HOST not in headers:
+            headers[hdrs.HOST] = self.url.host_port_subcomponent or ""
         return headers
 
-    async def send(self, request: web.BaseRequest, headers: CIMultiDict[str], body: Body) -> ClientResponse:
-        """Send the client's request with these headers and this body. Raises one of `FAILURES`."""
-        data: object = body
-        if isinstance(body, list):
-            size = sum(map(len, body))
+    async def send(self, request: web.BaseRequest, headers: CIMultiDict[str], body: Body) -> Connection:
+        """Send the client's request with these headers and this body. Raises `OSError`."""
+        size = sum(map(len, body)) if isinstance(body, list) else request.content_length
+        is_chunked = size is None and body is not None
+        if is_chunked:
+            headers[hdrs.TRANSFER_ENCODING] = "chunked"
+        elif size is not None:
             headers[hdrs.CONTENT_LENGTH] = str(size)
-            data = b"".join(body) if size <= _SMALL_BYTES else _without_copying(body)
-        if self._never_reuses:
-            headers[hdrs.CONNECTION] = "close"
-        url = self.url_of(request.rel_url.raw_path_qs)
-        try:
-            response = await self.session.request(
-                request.method, url, headers=headers, data=data, allow_redirects=False, middlewares=()
+        lines = [f"{request.method} {self._path}{request.rel_url.raw_path_qs} HTTP/1.1"]
+        lines += map(": ".join, headers.items())
+        head = ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
+        if connection := self._reuse():
+            try:
+                await connection.send(head, body, is_chunked=is_chunked)
+                return connection
+            except OSError:  # perhaps it was closing; only a request that changes nothing may go twice
+                if body is not None or request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
+                    raise
+        connection = await self._connect()
+        await connection.send(head, body, is_chunked=is_chunked)
+        return connection
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].abort()
+        await self.session.close()
+
+    def _keep(self, connection: Connection) -> None:
+        self._idle.append((time.monotonic() + IDLE_SECONDS, connection))
+
+    def _reuse(self) -> Connection | None:
+        idle, now = self._idle, time.monotonic()
+        while idle and idle[0][0] < now:
+            idle.popleft()[1].abort()
+        while idle:
+            if not (connection := idle.pop()[1]).transport.is_closing():
+                return connection
+        return None
+
+    async def _connect(self) -> Connection:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                lambda: Connection(self._keep), self.url.raw_host or "", self.url.port or 0, ssl=self._tls
             )
-        except FAILURES as error:
-            _clear_frames(error)
-            raise
-        # llama.cpp closes its connection after each stream without saying so, and the next request is lost.
-        self._never_reuses |= response.headers.get(hdrs.SERVER) == "llama.cpp"
-        return response
-
-
-def _clear_frames(error: BaseException | None) -> None:
-    """aiohttp's frames hold their own errors: a cycle that would keep the body until a collection."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__cause__
+        return connection
 
 
 async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
@@ -115,14 +131,6 @@ async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) 
         response.close()
         raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
     return response
-
-
-async def _without_copying(parts: Parts) -> AsyncIterator[bytes | memoryview]:
-    """Small parts joined, and large ones in slices."""
-    for is_small, group in groupby(parts, lambda part: len(part) <= _SMALL_BYTES):
-        for part in [b"".join(group)] if is_small else group:
-            for start in range(0, len(part), _SLICE_BYTES):
-                yield memoryview(part)[start : start + _SLICE_BYTES]
 
 
 def _is_loopback(host: str) -> bool:

@@ -18,21 +18,19 @@ class Budget:
 class Lease:
     """One request's share of the budget."""
 
-    __slots__ = ("_budget", "_has_slot", "_size")
+    __slots__ = ("_budget", "_has_slot", "size")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._size = 0
+        self.size = 0
         self._has_slot = False
 
     def keep(self, size: int) -> bool:
         """Account for `size` more bytes, if there is room. A negative size gives bytes back."""
         budget = self._budget
-        if size > 0 and (
-            self._size + size > MAX_BYTES_PER_REQUEST or budget.kept_bytes + size > budget.limit
-        ):
+        if size > 0 and (self.size + size > MAX_BYTES_PER_REQUEST or budget.kept_bytes + size > budget.limit):
             return False
-        self._size += size
+        self.size += size
         budget.kept_bytes += size
         return True
 
@@ -51,4 +49,4 @@ class Lease:
         self._has_slot = False
 
     def release(self) -> None:
-        self.keep(-self._size)
+        self.keep(-self.size)

@@ -12,8 +12,8 @@ class Send:
     body: Parts
     is_read: bool = False
     """The gate must understand the reply, so it may not be compressed."""
-    gathered_kind: tuple[str, ...] = ()
-    """Set if nobody waits for the reply's single events. Replies of a kind have about as many."""
+    is_gathered: bool = False
+    """Nobody waits for the reply's single events."""
     to_client: bytes = b""
     """Goes to the client first: it closes what the last attempt left open."""
 

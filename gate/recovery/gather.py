@@ -8,6 +8,8 @@ MAX_BATCH_BYTES = 48 << 10
 
 
 class Gather(Reader):
+    changes_nothing = False
+
     def __init__(self, context: Context, watch: Watch, reply: Reply) -> None:
         super().__init__(context, watch)
         self.reply = reply

@@ -263,9 +263,7 @@ class Generation:
 
     def _send(self, changes: Json, *, may_be_cut: bool) -> Send:
         self._added = self._dialect.additions(self._call, may_be_cut=may_be_cut)
-        magnitude = (self.record.max_tokens or 0).bit_length()
-        kind = () if self._call.stream else (self._dialect.name, str(magnitude), *self._added)
-        return Send(self._call.edited(self._added | changes), is_read=True, gathered_kind=kind)
+        return Send(self._call.edited(self._added | changes), is_read=True, is_gathered=not self._call.stream)
 
     def _encode(self, events: list[Json]) -> bytes:
         return b"".join(map(self._dialect.encode, events))

@@ -16,6 +16,8 @@ _OPENING_CHARS = 24
 
 
 class Guard(Reader):
+    changes_nothing = False
+
     def __init__(self, context: Context, watch: Watch, sent: Reply, hold_seconds: float) -> None:
         super().__init__(context, watch)
         self.sent = sent

@@ -28,13 +28,32 @@ class Context:
     """Seconds since the request arrived."""
 
 
-class Reader:
-    """Takes one reply's bytes and returns those for the client. It raises nothing."""
+class Passage:
+    """Takes one reply's bytes and returns those for the client. This one lets all through, unread."""
 
+    changes_nothing = True
+    """Whether `feed` always returns its argument, which may therefore go to the client first."""
     stopped = False
     """Whether the engine's socket should now be closed."""
     batch_bytes = 0
     """How much the kernel may gather before this reader needs to see it."""
+
+    def feed(self, data: bytes) -> bytes:
+        """Returning the very object that it was given means that no attribute above has changed."""
+        return data
+
+    @property
+    def release_at(self) -> float | None:
+        """When `release` is due, by the context's clock."""
+        return None
+
+    def release(self) -> bytes:
+        """Give up what is being held back."""
+        return b""
+
+
+class Reader(Passage):
+    """A passage for a generation's reply. It raises nothing."""
 
     def __init__(self, context: Context, watch: Watch) -> None:
         self.context = context
@@ -52,18 +71,6 @@ class Reader:
         self._wants_token_lists = context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
         self._first_output_at: float | None = None
         self._estimate_at_alarm = 0
-
-    def feed(self, data: bytes) -> bytes:
-        raise NotImplementedError
-
-    @property
-    def release_at(self) -> float | None:
-        """When `release` is due, by the context's clock."""
-        return None
-
-    def release(self) -> bytes:
-        """Give up what is being held back."""
-        return b""
 
     def close(self) -> bytes:
         """No more will come; return what is left for the client."""

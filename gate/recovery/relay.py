@@ -17,9 +17,6 @@ class BlindRelay(Reader):
         super().__init__(context, watch)
         self._give_up(why)
 
-    def feed(self, data: bytes) -> bytes:
-        return data
-
 
 class StreamRelay(Reader):
     def __init__(self, context: Context, watch: Watch) -> None:

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from gate.dialects import sse
 from gate.dialects.shapes import Shape
-from gate.proxy.pump import _unchunk
 
 objects = st.dictionaries(st.text(max_size=5), st.text() | st.none(), max_size=3)
 
@@ -78,14 +77,3 @@ def test_only_neighbours_of_the_known_shape_are_joined(deltas):
     runs = shape.runs(b"".join(chunk(key, text, count) for count, (key, text) in enumerate(deltas, 1)))
 
     assert list(runs) == [(chunk(key, text, count), joined) for key, text, count, joined in expected]
-
-
-@given(st.lists(st.binary(min_size=1, max_size=40), min_size=1), st.integers(1, 60))
-def test_only_whole_http_chunks_skip_the_http_parser(chunks, lost):
-    framed = [b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks]
-    raw = b"".join(framed)
-    whole_prefixes = {b"".join(framed[:n]): b"".join(chunks[:n]) for n in range(len(chunks) + 1)}
-
-    assert _unchunk(raw) == (None if any(b"\r\n" in chunk for chunk in chunks) else b"".join(chunks))
-    assert _unchunk(raw[:-lost]) in (None, whole_prefixes.get(raw[:-lost]))
-    assert _unchunk(raw + b"0\r\n\r\n") is None

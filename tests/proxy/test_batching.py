@@ -2,19 +2,7 @@
 
 import pytest
 
-from gate.proxy.batching import Batching
 from tests.rig import ANSWER_LOOP, HEALTHY, PROSE, REASONING_LOOP, THOUGHT, attempts
-
-
-def test_many_short_replies_turn_batching_off_and_one_long_reply_turns_it_on():
-    batching, kind = Batching(), ("chat",)
-    for _ in range(100):
-        batching.note(kind, 2)
-    assert (batching.pays(kind), batching.pays(("messages",)), batching.pays(())) == (False, True, False)
-
-    batching.note(kind, 300)
-
-    assert batching.pays(kind)
 
 
 async def test_the_end_of_a_batched_reply_is_not_missed(start):
