@@ -60,7 +60,7 @@ class Exchange:
         self._engine_headers: CIMultiDict[str] | None = None
 
     async def run(self) -> None:
-        """Answer the client. `settle` must follow, however this ends."""
+        """Answer the client. `analyse` and `report` must follow, however this ends."""
         try:
             self._generation = generation = await self._prepare()
             command: Command = generation.start()
@@ -172,15 +172,15 @@ class Exchange:
                 log.fault("telemetry", error)
         return headers
 
-    async def settle(self) -> None:
-        """Finish the analysis and report it. Other requests run in between."""
+    async def analyse(self) -> None:
+        """Complete the record, once, and let go of all text. Other requests run in between."""
+        generation, self._generation, self._unread_body = self._generation, None, None
         try:
-            if self._generation:
-                for _ in self._generation.settle():
+            if generation:
+                for _ in generation.settle():
                     await asyncio.sleep(0)
                 if self._record.loops:
-                    await self._note_loops(self._generation)
-            self._report()
+                    await self._note_loops(generation)
         except Exception as error:
             log.fault("telemetry", error)
         finally:
@@ -197,11 +197,14 @@ class Exchange:
             if context_tokens := engine.context_tokens.get(record.model):
                 record.max_tokens = context_tokens - record.input_tokens
 
-    def _report(self) -> None:
-        metrics.generation(self._record)
-        log.generation(self._record)
-        if self._trace:
-            self._trace.emit(self._record)
+    def report(self) -> None:
+        try:
+            metrics.generation(self._record)
+            log.generation(self._record)
+            if self._trace:
+                self._trace.emit(self._record)
+        except Exception as error:
+            log.fault("telemetry", error)
 
 
 def _seconds_since(moment: float) -> float:

@@ -22,7 +22,7 @@ BACKLOG = 4096
 MAX_HEADER_BYTES = 64 << 10
 MAX_HEADERS = 512
 TIDY_SECONDS = 60
-READ_BUFFER_BYTES = 256 << 10
+READ_BUFFER_BYTES = 1 << 20
 """Of a request's body that the engine has not taken yet; aiohttp stops reading at twice this."""
 
 

@@ -68,7 +68,10 @@ class Reader(Passage):
         self._framer = sse.Framer()
         self._pending_bytes = 0
         self._shape = Shape()
-        self._wants_token_lists = context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
+        self._wants_token_lists = (
+            context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
+            or context.call.number("logprobs") == 0  # on completions: those of the chosen tokens alone
+        )
         self._first_output_at: float | None = None
         self._estimate_at_alarm = 0
 

@@ -134,3 +134,15 @@ async def test_an_answer_is_cut_where_the_engine_might_not_see_the_text_to_go_on
     answer = await gate.ask(attempts(ANSWER_LOOP, {"text": " Done."}), path, stream=True, **fields)
 
     assert answer.mark == ("cut", 1)
+
+
+async def test_logprobs_of_zero_are_kept_for_equal_tokens(start):
+    logprobs = {"text_offset": [-1], "token_logprobs": [0.0], "tokens": ["0"], "top_logprobs": []}
+    choices = [
+        {"index": 0, "text": "0", "logprobs": logprobs, "finish_reason": f} for f in [None] * 6 + ["stop"]
+    ]
+    gate = await start(upstream=engine_of([{"choices": [choice]} for choice in choices]), kind="sglang")
+
+    (choice,) = (await gate.ask({}, COMPLETIONS, logprobs=0)).choices
+
+    assert (choice["text"], choice["logprobs"]["tokens"]) == ("0" * 7, ["0"] * 7)
