@@ -9,6 +9,7 @@ from itertools import count, cycle, islice
 
 import orjson
 
+from bench.speed.client import Receipt
 from bench.speed.scenarios import Scenario
 from bench.speed.texts import CHARS
 from gate.demo.request import MODEL
@@ -42,11 +43,8 @@ class Job:
     arrived: float = 0
     written: list[tuple[float, int]] = field(default_factory=list)
     """The time of each write, and the characters of text written by then."""
-    # At the client.
-    sent: float = 0
-    status: int = 0
-    received: list[tuple[float, bytes]] = field(default_factory=list)
-    ended: float = 0
+    receipt: Receipt | None = None
+    """What the client saw."""
 
 
 def plan(scenario, texts):

@@ -9,7 +9,6 @@ from bench.speed import client, jobs, replies
 from bench.speed.relays import TRACE_DELAY_SECONDS, cpu_seconds
 from bench.speed.scenarios import GATES
 
-TIMEOUT_SECONDS = 300
 _SHORT_REPLY_TOKENS = 4
 
 
@@ -47,19 +46,15 @@ async def _run(scenario, relay, engine, texts):
     processes, memory, gap = relay.tree(), 0, scenario.ramp_seconds / len(plan)
     gc.collect()
     before = cpu_seconds(processes)
-    load = asyncio.gather(*(client.send(relay.port, turn, index * gap) for index, turn in enumerate(plan)))
-    try:
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            while not load.done():
-                await asyncio.wait([load], timeout=0.25)
-                memory = max(memory, sum(process.memory_info().rss for process in processes))
-        load.result()
-    finally:
-        load.cancel()
+    load = client.send(relay.port, plan, gap)
+    while not load.done():
+        await asyncio.wait([load], timeout=0.25)
+        memory = max(memory, sum(process.memory_info().rss for process in processes))
     if relay.name in (*GATES, "litellm"):  # they log and trace after the reply
         await asyncio.sleep(TRACE_DELAY_SECONDS + 0.05)
     cpu = cpu_seconds(processes) - before
     done = list(engine.jobs.values())
-    for job in done:
+    for job, receipt in zip(done, load.result(), strict=True):
+        job.receipt = receipt
         replies.check(job)
     return done, cpu, memory

@@ -23,9 +23,11 @@ class Delays(NamedTuple):
 
 
 def check(job):
-    body = b"".join(data for _, data in job.received)
-    if job.status != 200:
-        raise WrongReplyError(f"status {job.status}: {body[:200]!r}" if job.status else "no whole reply")
+    body = b"".join(data for _, data in job.receipt.received)
+    if job.receipt.status != 200:
+        raise WrongReplyError(
+            f"status {job.receipt.status}: {body[:200]!r}" if job.receipt.status else "no whole reply"
+        )
     if job.scenario.stream:
         if not any(ending in body for ending in _ENDINGS):
             raise WrongReplyError("a stream with no end")
@@ -43,13 +45,13 @@ def delays(job):
     for time, text in _arrivals(job):
         ways.append(time - job.written[bisect_left(counts, chars + 1)][0])
         chars += len(text)
-    return Delays(job.arrived - job.sent + ways[0], ways[1:], job.ended - job.written[-1][0])
+    return Delays(job.arrived - job.receipt.sent + ways[0], ways[1:], job.receipt.ended - job.written[-1][0])
 
 
 def _arrivals(job):
     """The time and text of each event that has text."""
     rest = b""
-    for time, data in job.received:
+    for time, data in job.receipt.received:
         *lines, rest = (rest + data).split(b"\n")
         for line in lines:
             if line.startswith(b"data: {") and (text := _event_text(orjson.loads(line[6:]))):
