@@ -19,11 +19,6 @@ MAX_UNSENT_BYTES = 64 << 10
 
 
 class Pump(asyncio.Protocol):
-    __slots__ = (
-        *("_source", "_reader", "_client", "_clock", "_may_batch", "_batch_bytes", "_timer", "_wake"),
-        *("_is_over", "_error", "_feed", "_write", "_unsent", "_may_skip_parser", "_sure_bytes"),
-    )
-
     def __init__(
         self,
         source: Connection,
@@ -43,7 +38,6 @@ class Pump(asyncio.Protocol):
         self._error: Exception | None = None
         self._feed, self._write = reader.feed, client.transport.write
         self._unsent = client.transport.get_write_buffer_size
-        self._sure_bytes = reader.changes_nothing
 
     async def run(self) -> bool:
         """Return whether the body broke off."""
@@ -68,19 +62,17 @@ class Pump(asyncio.Protocol):
     def data_received(self, raw: bytes) -> None:
         try:
             size, _, rest = raw.partition(b"\r\n")
-            if not (self._may_skip_parser and size == b"%x" % (len(rest) - 2) and size != b"0"):
+            data = rest[:-2]
+            if not (self._may_skip_parser and data and size == b"%x" % len(data)):
                 self._source.data_received(raw)
                 self._take_parsed()
-                return
-            if self._sure_bytes:
+            elif len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
                 self._write(raw)
-                self._feed(rest[:-2])
-            elif (out := self._feed(data := rest[:-2])) is data:
-                self._write(raw)
+                self._feed(data)
+                if self._reader.stopped or self._unsent() > MAX_UNSENT_BYTES:
+                    self._follow_reader()
             else:
-                self._deliver(out)
-            if self._unsent() > MAX_UNSENT_BYTES:
-                self._pause()
+                self._pass_on(data)
         except Exception as error:
             self._fail(error)
 
@@ -88,17 +80,20 @@ class Pump(asyncio.Protocol):
         source = self._source
         self._may_skip_parser = source.is_between_chunks and self._client.is_chunked
         if data := source.take():
-            if self._reader.changes_nothing:
-                self._deliver(data)
-                self._feed(data)
-            else:
-                self._deliver(self._feed(data))
+            self._pass_on(data)
         if source.is_over:
             self._end()
 
-    def _deliver(self, out: bytes) -> None:
+    def _pass_on(self, data: bytes) -> None:
+        if len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
+            self._client.write(data)
+            self._feed(data)
+        else:
+            self._client.write(self._feed(data))
+        self._follow_reader()
+
+    def _follow_reader(self) -> None:
         reader = self._reader
-        self._client.write(out)
         if reader.stopped:
             self._end()
             return
@@ -113,7 +108,9 @@ class Pump(asyncio.Protocol):
 
     def _release(self) -> None:
         self._timer, due = None, self._reader.release_at
-        self._deliver(self._reader.release() if due is not None and due <= self._clock() + 0.01 else b"")
+        if due is not None and due <= self._clock() + 0.01:
+            self._client.write(self._reader.release())
+        self._follow_reader()
 
     def _pause(self) -> None:
         if not self._is_over and not self._source.is_over:

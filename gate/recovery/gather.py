@@ -8,7 +8,7 @@ MAX_BATCH_BYTES = 48 << 10
 
 
 class Gather(Reader):
-    changes_nothing = False
+    sure_bytes = 0
 
     def __init__(self, context: Context, watch: Watch, reply: Reply) -> None:
         super().__init__(context, watch)

@@ -2,7 +2,7 @@
 
 Most events are not even parsed before they go out. The detector says how many more characters cannot
 change its mind. Text events of a known shape that fit in that room are *skimmed*: sent at once, and
-read later as one.
+read later as one. An event that is too short to overfill the room is *sure*: it goes out even before that.
 """
 
 from gate.dialects import shapes, sse
@@ -13,11 +13,11 @@ from gate.recovery.watch import Watch
 
 _PRIMER_CHARS = 400
 _OPENING_CHARS = 24
+_FIRST_SURE_BYTES = 1024
+"""The opening events and the first token."""
 
 
 class Guard(Reader):
-    changes_nothing = False
-
     def __init__(self, context: Context, watch: Watch, sent: Reply, hold_seconds: float) -> None:
         super().__init__(context, watch)
         self.sent = sent
@@ -29,6 +29,7 @@ class Guard(Reader):
         """In a continuation, the start of the delivered answer, until the new text differs from it."""
         self._new_text = ""
         self._room = 0
+        self.sure_bytes = 0 if self._edits else _FIRST_SURE_BYTES
         self._skimmed: list[bytes] = []
         self._last_skimmed: shapes.Match | None = None
         self._edited: tuple[bytes, bytes] | None = None
@@ -54,43 +55,48 @@ class Guard(Reader):
         if not found or not 0 < len(text := found[1]) < self._room or found.end() < len(raw):
             return None
         self._room -= len(text)
+        self.sure_bytes -= len(text)
         self._skimmed.append(text)
         self._last_skimmed = found
         return text.join(self._edited) if self._edited else raw
 
     def _look(self, data: bytes) -> bytes:
-        out = []
+        out, is_sure = [], len(data) < self.sure_bytes and data.endswith(b"\n\n")
         for raw in sse.split(self._frame(data)):
-            out.append(self._skim(raw) or self._pass(raw))
-            if self.stopped:
+            out.append(self._skim(raw) or self._pass(raw, is_sure=is_sure))
+            if self.stopped and not is_sure:
                 break
         if self._framer.pending:
-            self._room = 0  # the next read starts inside an event
+            self._room = self.sure_bytes = 0  # the next read starts inside an event
         if len(self._framer.pending) > self._pending_bytes:  # no memory for the rest of this event
             out += [self.release(), self._framer.flush()]
         return b"".join(out)
 
-    def _pass(self, raw: bytes) -> bytes:
+    def _pass(self, raw: bytes, *, is_sure: bool) -> bytes:
         """What goes to the client now that this event has come."""
         self._catch_up()
         self._room, reading = 0, self.reading
         was_open = not reading.finish
         event = self._read(raw)
+        if self.events:
+            self.sure_bytes = 0
         if event is None and raw.startswith(b":"):
             return raw
         is_done = event is None and b"[DONE]" in raw
         retry_failed = self.sent.mark and (
             is_done or self.has_failed or self.has_relapsed or self._starts_over()
         )
-        self.stopped = was_open and bool(self.has_looped or retry_failed)
-        if self.stopped:
+        is_open = not reading.finish if is_sure else was_open
+        self.stopped = is_open and bool(self.has_looped or retry_failed)
+        if self.stopped and not is_sure:
             return b""
-        may_wait = event and not (reading.finish or reading.error)
+        may_wait = event and not (is_sure or reading.finish or reading.error)
         if may_wait and (self.watch.repeating or self._opening) and self._hold.add(raw, self._taken):
             return b""
         released = self.release() if self._hold.release_at is not None else b""
         out = self._send(raw, event, self._taken)
-        self._allow_skimming(raw, out)
+        if not (is_sure and self.watch.repeating):
+            self._allow_skimming(raw, out)
         return released + out
 
     def _allow_skimming(self, raw: bytes, out: bytes) -> None:
@@ -100,6 +106,8 @@ class Guard(Reader):
                 self._edited = shapes.envelope(out)
             if self._edited or not self._edits:
                 self._room = self.watch.headroom
+            if not self._edits and (found := self._shape.match(raw)):
+                self.sure_bytes = len(raw) - len(found[1]) + self._room
 
     def _starts_over(self) -> bool:
         """Whether a continuation thinks again or repeats the answer's start: it would all be sent twice."""

@@ -31,15 +31,14 @@ class Context:
 class Passage:
     """Takes one reply's bytes and returns those for the client. This one lets all through, unread."""
 
-    changes_nothing = True
-    """Whether `feed` always returns its argument, which may therefore go to the client first."""
+    sure_bytes = 1 << 30
+    """`feed` returns whole events of fewer bytes as they are, so they may go to the client first."""
     stopped = False
     """Whether the engine's socket should now be closed."""
     batch_bytes = 0
     """How much the kernel may gather before this reader needs to see it."""
 
     def feed(self, data: bytes) -> bytes:
-        """Returning the very object that it was given means that no attribute above has changed."""
         return data
 
     @property
