@@ -13,6 +13,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from fnmatch import filter as matching
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -33,7 +34,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--scenarios", nargs="+", default=["*"], metavar="GLOB", help=f"of {', '.join(SCENARIOS)}")
     add("--relays", nargs="+", default=RELAYS, choices=RELAYS, help="shadow and enforce are the gate")
-    add("--rounds", type=int, default=3, help="each figure is the median of so many (default 3)")
+    add("--rounds", type=int, default=3, help="each figure is the median of their runs (default 3)")
     add("--tokens", type=int, help="the length of replies where CPU for each token is measured")
     add(
         "--texts", type=Path, metavar="FILE", help='JSON Lines (or .xz) of {"text"}, instead of Python\'s own'
@@ -80,12 +81,12 @@ class Benchmark:
             for name in RELAYS:
                 if any(name in scenario.relays for scenario in self.scenarios):
                     await self._start(name, server.sockets[0].getsockname()[1], Path(folder), running)
-            for number in range(self.args.rounds):
-                for scenario in self.scenarios:
-                    turn = number % len(scenario.relays)
+            for number, scenario in product(range(self.args.rounds), self.scenarios):
+                for run in range(number * scenario.runs, (number + 1) * scenario.runs):
+                    turn = run % len(scenario.relays)
                     for name in scenario.relays[turn:] + scenario.relays[:turn]:
                         if name in self.relays and (scenario.name, name) not in self.problems:
-                            await self._round(number, scenario, self.relays[name])
+                            await self._round(run, scenario, self.relays[name])
             await self._audit()
 
     async def _start(self, name, port, folder, running):

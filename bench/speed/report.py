@@ -97,5 +97,5 @@ def _table(title, rows):
 def _cell(value, verdict):
     if value is None:
         return ""
-    number = f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.3g}"
     return f"{number} ({verdict})" if verdict else number

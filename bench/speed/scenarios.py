@@ -30,6 +30,8 @@ class Scenario:
     """Whether the engine batches tokens when asked for `stream_interval`, as vLLM 0.36 does."""
     twin: str | None = None
     """For whole replies, the streamed scenario whose nginx figure is the yardstick."""
+    runs: int = 1
+    """In each round. A short run is at the mercy of whatever else the machine is doing."""
 
 
 def _streams():
@@ -40,8 +42,9 @@ def _streams():
         yield replace(other, name=f"{api}-128", api=api)
     # The detector's long windows fill only after thousands of tokens.
     yield replace(other, name="chat-long", clients=8, tokens=3000, rate=1000, ramp_seconds=0.05)
-    yield Scenario("chat-1", ("delay",), clients=1, requests=7, tokens=8)
-    yield Scenario("chat-1000", ("memory",), other.relays, clients=1000, tokens=12, rate=5, ramp_seconds=1.5)
+    yield Scenario("chat-1", ("delay",), clients=1, requests=7, tokens=8, runs=9)
+    crowd = Scenario("chat-1000", ("memory", "delay"), ("direct", *other.relays), clients=1000)
+    yield replace(crowd, tokens=150, rate=12, ramp_seconds=3)
 
 
 def _whole_replies():
@@ -61,7 +64,8 @@ def _whole_replies():
 def _requests():
     for api in ("chat", "completions", "responses", "messages"):
         relays = RELAYS[1:] if api == "chat" else ("litellm", *GATES)
-        small = Scenario(f"{api}-small", ("request",), relays, api, clients=1, requests=60, tokens=6, rate=0)
+        alone = Scenario(f"{api}-small", ("request",), relays, api, clients=1, rate=0, runs=3)
+        small = replace(alone, requests=60, tokens=6)
         for scenario in (small, replace(small, name=f"{api}-1mb", requests=25, prompt_bytes=1_000_000)):
             yield scenario
             if api == "chat":

@@ -9,7 +9,7 @@ import orjson
 EngineKind = Literal["vllm", "sglang", "llama.cpp", "generic"]
 ENGINE_KINDS: tuple[EngineKind, ...] = get_args(EngineKind)
 
-Parts = list[bytes | memoryview]
+Parts = list[bytes | bytearray | memoryview]
 """A body, in pieces."""
 
 OPT_OUT_FIELD = "loop_gate"
@@ -23,7 +23,7 @@ class Call:
 
     __slots__ = ("_fields", "body", "engine", "stream")
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes | bytearray) -> None:
         self.body = body
         self._fields = _decode_top_level(body)
         self.stream = self.get("stream") is True

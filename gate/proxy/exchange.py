@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from aiohttp import StreamReader, hdrs
 from multidict import CIMultiDict
@@ -33,6 +32,7 @@ MODE_HEADER = "X-Loop-Gate"
 ATTEMPTS_HEADER = "X-Loop-Gate-Attempts"
 MAX_BODY_BYTES = 48 << 20
 """A larger request is relayed unwatched."""
+_SLICE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Exchange:
     def __init__(self, services: Services, config: Config, dialect: Dialect, client: Client) -> None:
         self._services, self._config, self._dialect = services, config, dialect
         self._client, self._request = client, client.request
-        self._clock, self._arrived_ns = partial(_seconds_since, time.monotonic()), time.time_ns()
+        self._clock, self._arrived_ns = _stopwatch(), time.time_ns()
         self.lease = Lease(services.budget)
         self._record = Record(dialect.name, config.default.mode, config.digest)
         self._plan = Plan(config.default, config.default.mode)
@@ -92,19 +92,17 @@ class Exchange:
 
     async def _read_call(self) -> Call:
         """The request, or an empty one and a body that is relayed as it is."""
-        content, parts, size = self._request.content, [], 0
+        content, body = self._request.content, bytearray()
         if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
-            return self._relay_unread(_chain([], content), "compressed")
+            return self._relay_unread(content.iter_any(), "compressed")
         expected = self._request.content_length or 0
         if expected > MAX_BODY_BYTES or not self.lease.keep_body(expected):
-            return self._relay_unread(_chain([], content), "too_large")
-        while data := await content.readany():
-            parts.append(data)
-            size += len(data)
-            if not expected and (size > MAX_BODY_BYTES or not self.lease.keep_body(len(data))):
-                return self._relay_unread(_chain(parts, content), "too_large")
-        body = b"".join(parts)
-        parts.clear()
+            return self._relay_unread(content.iter_any(), "too_large")
+        while not content.at_eof():
+            data, _ = await content.readchunk()
+            body += data  # piece by piece: joining 30 MB at the end would hold up every stream
+            if not expected and (len(body) > MAX_BODY_BYTES or not self.lease.keep_body(len(data))):
+                return self._relay_unread(_chain(body, content), "too_large")
         try:
             return Call(body)
         except (ValueError, RecursionError):
@@ -207,8 +205,9 @@ class Exchange:
             log.fault("telemetry", error)
 
 
-def _seconds_since(moment: float) -> float:
-    return time.monotonic() - moment
+def _stopwatch() -> Callable[[], float]:
+    started = time.monotonic()
+    return lambda: time.monotonic() - started
 
 
 def _marks(generation: Generation) -> dict[str, str]:
@@ -216,8 +215,9 @@ def _marks(generation: Generation) -> dict[str, str]:
     return {MODE_HEADER: mark["outcome"], ATTEMPTS_HEADER: str(mark["attempts"])} if mark else {}
 
 
-async def _chain(parts: list[bytes], rest: StreamReader) -> AsyncIterator[bytes]:
-    while parts:
-        yield parts.pop(0)
+async def _chain(start: bytearray, rest: StreamReader) -> AsyncIterator[bytes]:
+    while start:
+        yield bytes(start[:_SLICE_BYTES])
+        del start[:_SLICE_BYTES]
     async for data in rest.iter_any():
         yield data

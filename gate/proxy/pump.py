@@ -36,8 +36,7 @@ class Pump(asyncio.Protocol):
         self._wake = asyncio.Event()
         self._is_over = self._may_skip_parser = False
         self._error: Exception | None = None
-        self._feed, self._write = reader.feed, client.transport.write
-        self._unsent = client.transport.get_write_buffer_size
+        self._write, self._unsent = client.transport.write, client.transport.get_write_buffer_size
 
     async def run(self) -> bool:
         """Return whether the body broke off."""
@@ -55,6 +54,7 @@ class Pump(asyncio.Protocol):
                     transport.resume_reading()
         finally:
             self._end()
+            self._reader = Passage()  # an error leaves this object in a cycle, which must not keep the body
         if self._error:
             raise self._error
         return not self._source.is_complete
@@ -68,13 +68,14 @@ class Pump(asyncio.Protocol):
                 self._take_parsed()
             elif len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
                 self._write(raw)
-                self._feed(data)
+                self._reader.feed(data)
                 if self._reader.stopped or self._unsent() > MAX_UNSENT_BYTES:
                     self._follow_reader()
             else:
                 self._pass_on(data)
         except Exception as error:
-            self._fail(error)
+            self._error = ConnectionResetError() if self._client.transport.is_closing() else error
+            self._end()
 
     def _take_parsed(self) -> None:
         source = self._source
@@ -87,9 +88,9 @@ class Pump(asyncio.Protocol):
     def _pass_on(self, data: bytes) -> None:
         if len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
             self._client.write(data)
-            self._feed(data)
+            self._reader.feed(data)
         else:
-            self._client.write(self._feed(data))
+            self._client.write(self._reader.feed(data))
         self._follow_reader()
 
     def _follow_reader(self) -> None:
@@ -116,10 +117,6 @@ class Pump(asyncio.Protocol):
         if not self._is_over and not self._source.is_over:
             self._source.transport.pause_reading()
             self._wake.set()
-
-    def _fail(self, error: Exception) -> None:
-        self._error = ConnectionResetError() if self._client.transport.is_closing() else error
-        self._end()
 
     def _end(self) -> None:
         if self._is_over:

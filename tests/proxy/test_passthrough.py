@@ -66,12 +66,12 @@ async def test_no_header_is_invented_and_no_cookie_is_shared(start):
     assert json.loads(replies[1].partition(b"\r\n\r\n")[2])["headers"] == [["Host", "h"]]
 
 
-async def test_a_header_that_is_not_utf8_fails_no_request(start):
+async def test_a_header_that_is_not_utf8_arrives_as_sent(start):
     gate = await start(upstream=mirror)
 
     reply = await raw_exchange(gate, b"GET / HTTP/1.0\r\nX-Title: caf\xe9\r\n\r\n")
 
-    assert reply.startswith(b"HTTP/1.0 207")
+    assert ["X-Title", "caf\udce9"] in json.loads(reply.partition(b"\r\n\r\n")[2])["headers"]
 
 
 async def test_neither_an_absolute_target_nor_a_redirect_leads_to_another_host(start, listen):

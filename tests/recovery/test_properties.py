@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from itertools import cycle, islice
 
 import pytest
 from hypothesis import given, settings
@@ -26,12 +27,15 @@ MIXED = {"text": f"<think>{PROSE[:200]} 你好</think>{LAP * 15}🎉\n" + call('
 splits = st.lists(st.integers(0, 1 << 20), max_size=60)
 
 
+def generation_for(path, stream, mode="enforce"):
+    dialect, client_call = DIALECTS[path], Call(json.dumps(request({}, path, stream=stream)).encode())
+    client_call.engine, context = "vllm", Context(dialect, client_call, Lease(Budget()), lambda: 1.0)
+    return Generation(context, Plan(Policy(), mode), Record(dialect.name, mode, ""))
+
+
 def play(path, stream, replies, mode="enforce"):
     """What the client gets, and the log line, if the engine's replies arrive in these reads."""
-    dialect, budget = DIALECTS[path], Budget()
-    client_call, lease = Call(json.dumps(request({}, path, stream=stream)).encode()), Lease(budget)
-    client_call.engine, record = "vllm", Record(dialect.name, mode, "")
-    generation = Generation(Context(dialect, client_call, lease, lambda: 1.0), Plan(Policy(), mode), record)
+    generation = generation_for(path, stream, mode)
     command, sent, replies = generation.start(), b"", list(replies)
     while isinstance(command, Send):
         sent += command.to_client
@@ -42,7 +46,7 @@ def play(path, stream, replies, mode="enforce"):
         command = generation.closed(is_broken=False)
     list(generation.settle())
     sent += command.body if isinstance(command, Respond) else command.tail
-    return re.sub(rb'"signature":"\w+"', b"", sent), generation_line(record)
+    return re.sub(rb'"signature":"\w+"', b"", sent), generation_line(generation.record)
 
 
 @pytest.fixture(params=APIS)
@@ -124,3 +128,21 @@ def test_text_that_is_not_a_string_is_passed_on(text):
 
     with capture_logs():
         assert play("/v1/completions", True, [[event, event]])[0] == event * 2
+
+
+@given(st.lists(st.tuples(st.sampled_from(["reasoning_content", "content", None]), st.integers(1, 250))))
+def test_a_guard_keeps_its_word_on_events_that_go_out_before_it_reads_them(steps):
+    """Events of all sizes and changing shapes, in a loop; a step with no channel meets the token limit."""
+    generation = generation_for("/v1/chat/completions", stream=True)
+    generation.start()
+    guard, text = generation.opened(200, "text/event-stream", is_compressed=False), cycle(LAP)
+
+    for key, size in [("reasoning_content", 5)] * 3 + steps:
+        delta = {key or "reasoning_content": "".join(islice(text, size))}
+        choice = {"delta": delta} | ({} if key else {"finish_reason": "length"})
+        event = b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode()
+        is_sure, out = len(event) < guard.sure_bytes, guard.feed(event)
+        assert out == event or not is_sure
+        assert not (guard.stopped and b"length" in out)
+        if guard.stopped or not key:
+            break
