@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 import orjson
 from msgspec import Meta, Struct
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, MappingNode, ScalarNode
+from ruamel.yaml.constructor import SafeConstructor
 
 from gate.detector import Thresholds
 from gate.errors import UserError
@@ -117,8 +118,10 @@ def parse(source: bytes) -> Config:
     """Validate the contents of a config file."""
     if len(source) > MAX_FILE_BYTES:
         raise ConfigError("bad config: the file is larger than 1 MiB")
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _KeysAsWritten
     try:
-        document = YAML(typ="safe", pure=True).load(source)
+        document = yaml.load(source)
     except Exception as error:  # odd tags raise all sorts
         raise ConfigError(f"bad config: not valid YAML: {' '.join(str(error).split())}") from None
     if isinstance(document, dict) and document.get("kind") == "ConfigMap":
@@ -135,6 +138,16 @@ def parse(source: bytes) -> Config:
     except (TypeError, ValueError) as error:  # such as half of a surrogate pair in a model's name
         raise ConfigError(f"bad config: {error}") from None
     return config
+
+
+class _KeysAsWritten(SafeConstructor):
+    """A model named `3.10` or `007` is not a number."""
+
+    def flatten_mapping(self, node: MappingNode) -> None:
+        super().flatten_mapping(node)
+        for key, _ in node.value:
+            if isinstance(key, ScalarNode):
+                key.tag = "tag:yaml.org,2002:str"
 
 
 def _mapping(value: object, where: str) -> dict[str, Any]:

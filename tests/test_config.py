@@ -121,3 +121,10 @@ def test_a_name_with_an_emoji_as_json_writes_it():
     assert parse(json.dumps({"models": {"bot-😀": {"mode": "off"}}}).encode()).named("bot-😀").mode == "off"
     with pytest.raises(ConfigError):
         parse(rb'samples: {folder: "\ud83d"}')
+
+
+@pytest.mark.parametrize("name", ["3.10", "007", "true", "null", "2026-01-01", "1e3"])
+def test_a_models_name_is_read_as_written(name):
+    config = parse(f"models:\n  a: &quiet {{mode: off}}\n  {name}: {{<<: *quiet}}".encode())
+
+    assert config.named(name).mode == "off"

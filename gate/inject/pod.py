@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,12 @@ from gate.inject.engine import ANY_IPV4, ANY_IPV6, LOOPBACK, LOOPBACK_IPV6, Engi
 
 OPT_OUT = "loop-gate/inject"
 """The annotation that, set to `disabled`, keeps a pod as it is."""
+
+_UNITS = {
+    **{unit: Decimal(1000) ** power for power, unit in enumerate(("m", "", *"kMGT"), -1)},
+    **{unit: Decimal(1024) ** power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti"), 1)},
+}
+_QUANTITY = re.compile(rf"(\d*\.?\d+(?:e\d\d?)?)({'|'.join(_UNITS)})")
 
 _DEFAULT_GRACE_SECONDS = 30
 _FIRST_UNPRIVILEGED_PORT = 1024
@@ -130,8 +137,15 @@ def _is_guaranteed(container: dict[str, Any]) -> bool:
     resources = container.get("resources") or {}
     limits, requests = resources.get("limits") or {}, resources.get("requests") or {}
     return all(
-        key in limits and str(requests.get(key, limits[key])) == str(limits[key]) for key in ("cpu", "memory")
+        key in limits and _quantity(requests.get(key, limits[key])) == _quantity(limits[key])
+        for key in ("cpu", "memory")
     )
+
+
+def _quantity(value: object) -> Decimal | str:
+    """`8000m` is `8`. What is no quantity stays text, for the API server to refuse."""
+    found = _QUANTITY.fullmatch(str(value))
+    return Decimal(found[1]) * _UNITS[found[2]] if found else str(value)
 
 
 def _free(first: int, taken: set[Any]) -> int:

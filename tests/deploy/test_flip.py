@@ -157,6 +157,15 @@ def test_only_the_mode_is_edited_and_with_no_gate_running_a_local_one_checks(clu
     assert cluster.config == after
 
 
+def test_a_file_in_utf16_is_refused_with_the_cure(cluster, tmp_path):
+    cluster.install_locally()
+    (tmp_path / "mine.yaml").write_text("mode: enforce\n", "utf-16")
+
+    status, output = cluster.flip(str(tmp_path / "mine.yaml"))
+
+    assert (status, "as UTF-8" in output) == (1, True), output
+
+
 def test_a_running_gate_without_a_configmap_gets_one(cluster, stack):
     cluster.start(stack, replicas=1)
     cluster.kubectl("delete", "configmap/loop-gate")

@@ -115,11 +115,22 @@ def test_a_low_port_is_opened_to_the_gate_where_that_can_be_done():
         injected(deployment(engine(args=["--port=80"]), hostNetwork=True))
 
 
-def test_a_guaranteed_pod_stays_guaranteed():
-    spec = injected(deployment(engine(resources={"limits": {"cpu": 8, "memory": "64Gi"}})))
+@pytest.mark.parametrize(
+    ("requests", "is_guaranteed"),
+    [
+        ({}, True),
+        ({"cpu": "8000m", "memory": "65536Mi"}, True),
+        ({"cpu": 8.0}, True),
+        ({"memory": "64G"}, False),
+    ],
+)
+def test_a_pod_keeps_its_quality_of_service(requests, is_guaranteed):
+    spec = injected(
+        deployment(engine(resources={"limits": {"cpu": 8, "memory": "64Gi"}, "requests": requests}))
+    )
 
     resources = spec["initContainers"][0]["resources"]
-    assert resources["requests"] == resources["limits"]
+    assert (resources["requests"] == resources["limits"]) == is_guaranteed
 
 
 def test_an_engine_on_ipv6_is_reached_on_ipv6():
