@@ -78,7 +78,7 @@ class Gateway:
         try:
             try:
                 source = await upstream.send(request, upstream.headers_of(request), body)
-            except FAILURES:
+            except OSError:
                 metrics.UPSTREAM_ERRORS.inc()
                 await client.respond(502, _UNREACHABLE)
                 return

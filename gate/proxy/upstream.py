@@ -4,6 +4,7 @@ import asyncio
 import ssl
 import time
 from collections import deque
+from collections.abc import AsyncIterator
 from ipaddress import ip_address
 
 import aiohttp
@@ -11,12 +12,14 @@ from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, hdrs, web
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
+from gate.dialects.call import Parts
 from gate.errors import UserError
 from gate.proxy.connection import Body, Connection
 
 CONNECT_SECONDS = 10
 IDLE_SECONDS = 3
 """Both engines close an idle connection after 5 s, and a request that meets that close is lost."""
+SLICE_BYTES = 1 << 20
 
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
@@ -85,6 +88,8 @@ class Upstream:
             headers[hdrs.TRANSFER_ENCODING] = "chunked"
         elif size is not None:
             headers[hdrs.CONTENT_LENGTH] = str(size)
+        if self._tls and isinstance(body, list) and size and size > SLICE_BYTES:
+            body = _in_slices(body)  # or it would be encrypted in one go, into two more copies
         lines = [f"{request.method} {self._path}{request.rel_url.raw_path_qs} HTTP/1.1"]
         lines += map(": ".join, headers.items())
         head = ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
@@ -121,7 +126,17 @@ class Upstream:
             _, connection = await asyncio.get_running_loop().create_connection(
                 lambda: Connection(self._keep), self.url.raw_host or "", self.url.port or 0, ssl=self._tls
             )
+        if self._tls:
+            # When the engine hangs up, uvloop drops what it has read but not yet decrypted. So while
+            # a slow client holds up the reply, nothing may be read ahead.
+            connection.transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
         return connection
+
+
+async def _in_slices(parts: Parts) -> AsyncIterator[bytes]:
+    for part in parts:
+        for start in range(0, len(part), SLICE_BYTES):
+            yield bytes(memoryview(part)[start : start + SLICE_BYTES])
 
 
 async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:

@@ -196,6 +196,14 @@ async def test_only_a_harmless_request_is_sent_again_when_its_connection_closes(
         assert response.status == status
 
 
+async def test_the_upstreams_path_goes_before_the_clients(start, raw_engine):
+    url, heads = await raw_engine([HELLO])
+
+    await get(await start(upstream=url + "/pod%201/"))
+
+    assert heads[0][1].startswith(b"GET /pod%201/x HTTP/1.1\r\n")
+
+
 async def test_a_connection_header_cannot_take_away_the_bodys_length(start, raw_engine):
     url, heads = await raw_engine([HELLO], [])
     gate = await start(upstream=url)

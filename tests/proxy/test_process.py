@@ -7,7 +7,6 @@ import resource
 import subprocess
 import sys
 
-import aiohttp
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -15,12 +14,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from gate.demo.engine import Engine
 from tests.process import free_port, gate_process, until
 from tests.rig import CHAT, HEALTHY, REASONING_LOOP, attempts, post, request
-
-
-@pytest.fixture
-async def session():
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        yield session
 
 
 async def test_sigterm_lets_a_thousand_streams_finish(listen, session, mode):
@@ -115,6 +108,7 @@ async def test_many_large_requests_at_once_fit_under_a_memory_cap(listen, sessio
 
         assert {answer.status for answer in answers} == {200}
         assert min(arrived) >= len(body) - 100
+        await until(lambda: len(gate.generations()) == count)
         assert 'loop_gate_downgraded_total{reason="too_large"}' in await gate.admin("/metrics")
 
 
