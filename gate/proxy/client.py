@@ -5,7 +5,7 @@ import socket
 import struct
 from collections.abc import Callable, Mapping
 
-from aiohttp import hdrs, web
+from aiohttp import HttpVersion11, hdrs, web
 from multidict import CIMultiDict
 
 from gate.proxy.connection import Connection, chunk
@@ -33,6 +33,8 @@ class Client:
         if may_change:
             headers.popall(hdrs.CONTENT_LENGTH, None)
         response = web.StreamResponse(status=source.status, reason=source.reason, headers=headers)
+        if self.request.version < HttpVersion11 and hdrs.CONTENT_LENGTH not in headers:
+            response.force_close()  # only the close ends the body, and aiohttp would honour a keep-alive
         await self._prepare(response)
         self.is_chunked = hdrs.TRANSFER_ENCODING in response.headers
 

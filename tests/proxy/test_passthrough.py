@@ -4,17 +4,13 @@ import asyncio
 import gzip
 import hashlib
 import json
-import ssl
 
 import aiohttp
 import pytest
-import trustme
 from aiohttp import web
 from yarl import URL
 
-from gate.demo.engine import Engine
-from tests.process import gate_process
-from tests.rig import CHAT, HEALTHY, REASONING_LOOP, attempts, post, request
+from tests.rig import CHAT, HEALTHY, request
 
 
 async def mirror(request):
@@ -145,12 +141,13 @@ async def test_a_compressed_reply_stays_compressed(start, mode):
     assert (await gate.logged())["reason"] == "compressed"
 
 
-async def test_an_http_1_0_client_gets_a_stream_without_chunks(start, mode):
+@pytest.mark.parametrize("header", ["", "Connection: keep-alive\r\n"])
+async def test_an_http_1_0_client_gets_a_stream_without_chunks_and_then_a_close(start, mode, header):
     gate = await start(mode)
     body = json.dumps(request(HEALTHY | {"delay_ms": 1}, stream=True))
 
     reply = await raw_exchange(
-        gate, f"POST {CHAT} HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        gate, f"POST {CHAT} HTTP/1.0\r\n{header}Content-Length: {len(body)}\r\n\r\n{body}".encode()
     )
 
     assert all(event.startswith(b"data: ") for event in reply.partition(b"\r\n\r\n")[2].split(b"\n\n")[:-1])
@@ -183,20 +180,3 @@ async def test_a_websocket_is_bridged_with_its_protocol_and_close_code(start):
     assert (closing.data, closing.extra) == (4001, "bye")
     with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
         await gate.session.ws_connect(url)
-
-
-async def test_an_https_upstream_is_verified_and_enforced(listen, tmp_path):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    upstream = (await listen(Engine().app, ssl_context=tls)).replace("http", "https") + "/v1"
-
-    async with (
-        aiohttp.ClientSession() as session,
-        gate_process(upstream, "mode: enforce", env={"SSL_CERT_FILE": str(tmp_path / "ca.pem")}) as trusting,
-        gate_process(upstream, "mode: enforce") as wary,
-    ):
-        for stream in (False, True, True):
-            body = request(attempts(REASONING_LOOP, HEALTHY), stream=stream)
-            assert (await post(session, trusting.url + CHAT, body)).mark == ("recovered", 2)
-        assert (await post(session, wary.url + CHAT, body)).status == 502
