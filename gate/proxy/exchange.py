@@ -15,7 +15,7 @@ from gate.proxy.client import Client
 from gate.proxy.connection import Body
 from gate.proxy.engine import Engine
 from gate.proxy.pump import Pump
-from gate.proxy.upstream import Upstream
+from gate.proxy.upstream import SLICE_BYTES, Upstream
 from gate.recovery.budget import Budget, Lease
 from gate.recovery.commands import Command, Respond, Send
 from gate.recovery.gather import Gather
@@ -32,7 +32,6 @@ MODE_HEADER = "X-Loop-Gate"
 ATTEMPTS_HEADER = "X-Loop-Gate-Attempts"
 MAX_BODY_BYTES = 48 << 20
 """A larger request is relayed unwatched."""
-_SLICE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +49,9 @@ class Exchange:
     def __init__(self, services: Services, config: Config, dialect: Dialect, client: Client) -> None:
         self._services, self._config, self._dialect = services, config, dialect
         self._client, self._request = client, client.request
-        self._clock, self._arrived_ns = _stopwatch(), time.time_ns()
         self.lease = Lease(services.budget)
         self._record = Record(dialect.name, config.default.mode, config.digest)
+        self._clock, self._arrived_ns = _stopwatch(self._record), time.time_ns()
         self._plan = Plan(config.default, config.default.mode)
         self._unread_body: Body = None
         self._generation: Generation | None = None
@@ -205,9 +204,10 @@ class Exchange:
             log.fault("telemetry", error)
 
 
-def _stopwatch() -> Callable[[], float]:
+def _stopwatch(record: Record) -> Callable[[], float]:
+    """It stops when the record has its duration, so the wait for analysis counts for nothing."""
     started = time.monotonic()
-    return lambda: time.monotonic() - started
+    return lambda: record.seconds or time.monotonic() - started
 
 
 def _marks(generation: Generation) -> dict[str, str]:
@@ -217,7 +217,7 @@ def _marks(generation: Generation) -> dict[str, str]:
 
 async def _chain(start: bytearray, rest: StreamReader) -> AsyncIterator[bytes]:
     while start:
-        yield bytes(start[:_SLICE_BYTES])
-        del start[:_SLICE_BYTES]
+        yield bytes(start[:SLICE_BYTES])
+        del start[:SLICE_BYTES]
     async for data in rest.iter_any():
         yield data

@@ -111,6 +111,8 @@ async def test_a_client_that_leaves_closes_the_engines_socket(start, mode, scrip
     assert (await gate.logged())["ended"] == "abandoned"
     budget = gate.running.gateway.services.budget
     assert (budget.kept_bytes, budget.retries) == (0, 0)
+    *children, root = gate.spans.get_finished_spans()
+    assert max(span.end_time for span in children) <= root.end_time + 2e6  # a loop's times are rounded
 
 
 async def test_a_client_that_leaves_in_its_upload_holds_nothing(start, mode):
