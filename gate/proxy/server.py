@@ -63,8 +63,9 @@ async def serving(
         admin = web.AppRunner(
             Admin(gateway).app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1
         )
-        admin_site = await _listen(stack, admin, host, admin_port)
         site = await _listen(stack, web.ServerRunner(server, shutdown_timeout=0.5), host, port)
+        # Only now, since a probe that passes lets traffic in.
+        admin_site = await _listen(stack, admin, host, admin_port)
         for chore in (config.follow(), _tidy_samples(gateway)):
             stack.callback(asyncio.create_task(chore).cancel)
         yield Running(gateway, site.port, admin_site.port)

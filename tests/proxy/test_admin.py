@@ -1,15 +1,18 @@
 """The admin port, and the config as it changes."""
 
 import asyncio
+import socket
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from gate.config import ConfigError
 from gate.proxy import admin
+from gate.proxy.server import serving
 from gate.reload import LiveConfig
 from gate.telemetry import metrics
-from tests.process import until
+from tests.process import free_port, until
 from tests.rig import HEALTHY, REASONING_LOOP, attempts, metric
 
 
@@ -121,3 +124,18 @@ async def test_model_names_that_clients_make_up_add_a_bounded_number_of_labels(s
         sum(line.startswith("loop_gate_attempts_total") and "made-up" in line for line in lines)
         == metrics.MAX_MODELS
     )
+
+
+async def test_the_admin_port_opens_only_once_the_models_port_has(stack):
+    port, admin_port = free_port(), free_port()
+
+    def is_open(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    gate = serving(URL(f"http://127.0.0.1:{free_port()}"), LiveConfig(None), port=port, admin_port=admin_port)
+    starting = asyncio.create_task(stack.enter_async_context(gate))
+    while not starting.done():
+        assert is_open(port) or not is_open(admin_port)
+        await asyncio.sleep(0)
+    await starting
