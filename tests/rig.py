@@ -21,6 +21,7 @@ HEALTHY = {"text": THOUGHT + "Hello there."}
 REASONING_LOOP = {"text": "<think>\n" + START, "loop": LAP}
 ANSWER_LOOP = {"text": THOUGHT + START, "loop": LAP}
 PROSE = " ".join(f"word{n * 7919 % 10007}{'abcdefg'[n % 7]}" for n in range(400))
+USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 
 _USER = [{"role": "user", "content": "Hi"}]
 _PROMPTS = {

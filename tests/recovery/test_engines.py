@@ -16,12 +16,12 @@ from tests.rig import (
     RESPONSES,
     THOUGHT,
     TOOLS,
+    USAGE,
     attempts,
     call,
     request,
 )
 
-USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 ONLY_REASONING = {"text": "<think>\nLet me see."}
 
 

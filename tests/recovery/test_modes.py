@@ -41,6 +41,7 @@ async def test_enforce_percent_splits_the_traffic(start):
 
     for _ in range(40):
         await gate.ask(HEALTHY)
+    await gate.logged()
 
     assert {line.get("mode") for line in gate.logs if line["event"] == "generation"} == {"shadow", "enforce"}
 

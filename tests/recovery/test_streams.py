@@ -17,11 +17,11 @@ from tests.rig import (
     RESPONSES,
     START,
     THOUGHT,
+    USAGE,
     attempts,
     request,
 )
 
-USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 THE_REST = {"text": " And so it ends."}
 
 
