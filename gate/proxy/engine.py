@@ -80,7 +80,9 @@ class Engine:
         try:
             async with (
                 asyncio.timeout(PROBE_SECONDS),
-                self._upstream.session.get(url, headers=headers, allow_redirects=False) as response,
+                self._upstream.session.get(
+                    url, headers=headers, allow_redirects=False, middlewares=()
+                ) as response,
             ):
                 if response.status in (401, 403):
                     return None

@@ -67,12 +67,13 @@ async def test_the_engine_is_learnt_with_a_callers_key_which_serves_no_other_cal
     assert (await gate.admin("/config")).json["engine"] == "vllm"
 
 
-async def test_a_key_that_may_not_list_models_is_tried_once(start):
+@pytest.mark.parametrize("status", [403, 307])
+async def test_a_key_that_may_not_list_models_is_tried_once(start, status):
     probes = []
 
     async def engine(request):
         probes.extend([request] * (request.path == "/v1/models"))
-        return web.json_response({"choices": []}, status=403 if request.method == "GET" else 200)
+        return web.json_response({"choices": []}, status=status if request.method == "GET" else 200)
 
     gate = await start(upstream=engine)
     for _ in range(2):
