@@ -4,6 +4,9 @@ Waking a task for each token would cost more than all the rest of the gate. So a
 connection's place on the engine's socket, and works inside the event loop's own callback. A read that
 is one whole HTTP chunk would leave the parser as it found it, so it skips the parser, and goes to the
 client in the engine's own framing.
+
+Between tokens the processor sleeps and its caches go cold, so each call before the write adds
+microseconds to a token's delay. Whatever can wait comes after the write.
 """
 
 import asyncio
@@ -11,11 +14,17 @@ import time
 from collections.abc import Callable
 
 from gate.proxy.client import Client
-from gate.proxy.connection import Connection
+from gate.proxy.connection import Connection, chunk
 from gate.recovery.reader import Passage
 
 MAX_UNSENT_BYTES = 64 << 10
 """For a slow client. Past it, the engine's socket is not read."""
+
+_MAX_CHUNK_BYTES = 4096
+_STARTS_BY_SIZE = {len(framed): framed[:4] for framed in map(chunk, map(bytes, range(16, _MAX_CHUNK_BYTES)))}
+_CHUNK_STARTS = [_STARTS_BY_SIZE.get(size) for size in range(_MAX_CHUNK_BYTES)]
+"""How a read of each size begins if it is one whole chunk."""
+_LINE_FEED = ord("\n")
 
 
 class Pump(asyncio.Protocol):
@@ -34,7 +43,9 @@ class Pump(asyncio.Protocol):
         self._batch_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
-        self._is_over = self._may_skip_parser = False
+        self._is_over = False
+        self._skippable_bytes = self._sure_bytes = 0
+        """A shorter chunk may skip the parser; and may go out before the reader has seen it."""
         self._error: Exception | None = None
         self._write, self._unsent = client.transport.write, client.transport.get_write_buffer_size
 
@@ -61,25 +72,31 @@ class Pump(asyncio.Protocol):
 
     def data_received(self, raw: bytes) -> None:
         try:
-            size, _, rest = raw.partition(b"\r\n")
-            data = rest[:-2]
-            if not (self._may_skip_parser and data and size == b"%x" % len(data)):
+            size = len(raw)
+            if (
+                size < self._sure_bytes
+                and raw[:4] == _CHUNK_STARTS[size]
+                and raw[-4] == raw[-3] == _LINE_FEED
+            ):
+                self._write(raw)
+                reader = self._reader
+                reader.feed(raw.partition(b"\r\n")[2][:-2])
+                self._sure_bytes = min(reader.sure_bytes, _MAX_CHUNK_BYTES)
+                if reader.stopped or self._unsent() > MAX_UNSENT_BYTES:
+                    self._follow_reader()
+            elif size < self._skippable_bytes and raw[:4] == _CHUNK_STARTS[size]:
+                self._pass_on(raw.partition(b"\r\n")[2][:-2])
+            else:
                 self._source.data_received(raw)
                 self._take_parsed()
-            elif len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
-                self._write(raw)
-                self._reader.feed(data)
-                if self._reader.stopped or self._unsent() > MAX_UNSENT_BYTES:
-                    self._follow_reader()
-            else:
-                self._pass_on(data)
         except Exception as error:
             self._error = ConnectionResetError() if self._client.transport.is_closing() else error
             self._end()
 
     def _take_parsed(self) -> None:
         source = self._source
-        self._may_skip_parser = source.is_between_chunks and self._client.is_chunked
+        self._skippable_bytes = _MAX_CHUNK_BYTES if source.is_between_chunks else 0
+        self._sure_bytes = 0
         if data := source.take():
             self._pass_on(data)
         if source.is_over:
@@ -95,6 +112,8 @@ class Pump(asyncio.Protocol):
 
     def _follow_reader(self) -> None:
         reader = self._reader
+        if self._client.is_chunked:
+            self._sure_bytes = min(reader.sure_bytes, self._skippable_bytes)
         if reader.stopped:
             self._end()
             return
