@@ -73,18 +73,10 @@ class Detector:
     ) -> None:
         self._keys = keys = _threshold_names(channel, tuple(thresholds.rules))
         self._thresholds, self._patience, self._keep_scoring = thresholds, patience, keep_scoring
-        self._answer = answer = channel == "answer"
+        self._answer = channel == "answer"
         self._request = Request(messages)
         self._allowances: dict[str, tuple[int, int]] = {}
         self._peaks = Peaks(keys.values())
-        self._tail = tail = Tail(TAIL_BYTES)
-        self._exact = Exact(tail, answer=answer)
-        plain = Tail(3 * LIST_LAP_BYTES if answer else WINDOW)
-        self._numbered = Numbered(tail, plain, answer=answer)
-        self._samplers: list[Drift | Stall] = [Drift(tail, answer=answer)] if "drift" in keys else []
-        if "stall" in keys:
-            self._samplers.append(Stall(plain))
-        self._runon = RunOn()
         self._classic = Classic(thresholds) if "classic" in keys else None
         self._pending = ""
         self._looks = self._next_sample = 0
@@ -120,7 +112,21 @@ class Detector:
             self._pending, start = "", end
         return self.verdict
 
+    def _start_rules(self) -> None:
+        """At the first look, which a short output never reaches."""
+        answer, keys = self._answer, self._keys
+        self._tail = tail = Tail(TAIL_BYTES)
+        self._exact = Exact(tail, answer=answer)
+        plain = Tail(3 * LIST_LAP_BYTES if answer else WINDOW)
+        self._numbered = Numbered(tail, plain, answer=answer)
+        self._samplers: list[Drift | Stall] = [Drift(tail, answer=answer)] if "drift" in keys else []
+        if "stall" in keys:
+            self._samplers.append(Stall(plain))
+        self._runon = RunOn()
+
     def _look(self, text: str, at: int) -> None:
+        if not self._looks:
+            self._start_rules()
         piece = text.encode("utf-8", "replace")
         self._looks += 1
         self._next_look, self.repeating = at + STRIDE, False

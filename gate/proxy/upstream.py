@@ -1,11 +1,8 @@
 """The engine's address, the request that it is sent, and the connections that wait for the next one."""
 
-import asyncio
-import ssl
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from ipaddress import ip_address
 
 import aiohttp
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, hdrs, web
@@ -15,8 +12,8 @@ from yarl import URL
 from gate.dialects.call import Parts
 from gate.errors import UserError
 from gate.proxy.connection import Body, Connection
+from gate.proxy.dial import CONNECT_SECONDS, Dialer
 
-CONNECT_SECONDS = 10
 IDLE_SECONDS = 3
 """Both engines close an idle connection after 5 s, and a request that meets that close is lost."""
 SLICE_BYTES = 1 << 20
@@ -56,9 +53,9 @@ def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
 class Upstream:
     def __init__(self, url: URL) -> None:
         self.url = url
-        self.is_local = url.scheme == "http" and _is_loopback(url.host or "")
+        self._dialer = Dialer(url)
+        self.is_local = self._dialer.is_local
         self._path = url.raw_path.rstrip("/")
-        self._tls = ssl.create_default_context() if url.scheme == "https" else None
         self._idle: deque[tuple[float, Connection]] = deque()
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
@@ -88,7 +85,7 @@ class Upstream:
             headers[hdrs.TRANSFER_ENCODING] = "chunked"
         elif size is not None:
             headers[hdrs.CONTENT_LENGTH] = str(size)
-        if self._tls and isinstance(body, list) and size and size > SLICE_BYTES:
+        if isinstance(body, list) and size and size > SLICE_BYTES and self.url.scheme == "https":
             body = _in_slices(body)  # or it would be encrypted in one go, into two more copies
         lines = [f"{request.method} {self._path}{request.rel_url.raw_path_qs} HTTP/1.1"]
         lines += map(": ".join, headers.items())
@@ -100,7 +97,7 @@ class Upstream:
             except OSError:  # perhaps it was closing; only a request that changes nothing may go twice
                 if body is not None or request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
                     raise
-        connection = await self._connect()
+        connection = await self._dialer.dial(lambda: Connection(self._keep))
         await connection.send(head, body, is_chunked=is_chunked)
         return connection
 
@@ -121,17 +118,6 @@ class Upstream:
                 return connection
         return None
 
-    async def _connect(self) -> Connection:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: Connection(self._keep), self.url.raw_host or "", self.url.port or 0, ssl=self._tls
-            )
-        if self._tls:
-            # When the engine hangs up, uvloop drops what it has read but not yet decrypted. So while
-            # a slow client holds up the reply, nothing may be read ahead.
-            connection.transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
-        return connection
-
 
 async def _in_slices(parts: Parts) -> AsyncIterator[bytes]:
     for part in parts:
@@ -146,10 +132,3 @@ async def _refuse_redirects(request: ClientRequest, handler: ClientHandlerType) 
         response.close()
         raise aiohttp.WSServerHandshakeError(response.request_info, (), status=response.status)
     return response
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
