@@ -66,7 +66,7 @@ def _requests():
         relays = RELAYS[1:] if api == "chat" else ("litellm", *GATES)
         alone = Scenario(f"{api}-small", ("request",), relays, api, clients=1, rate=0, runs=3)
         small = replace(alone, requests=60, tokens=6)
-        for scenario in (small, replace(small, name=f"{api}-1mb", requests=25, prompt_bytes=1_000_000)):
+        for scenario in (small, replace(small, name=f"{api}-1mb", prompt_bytes=1_000_000)):
             yield scenario
             if api == "chat":
                 yield replace(scenario, name=f"{scenario.name}-whole", stream=False)
