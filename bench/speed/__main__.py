@@ -35,7 +35,7 @@ def parse_arguments():
     add("--scenarios", nargs="+", default=["*"], metavar="GLOB", help=f"of {', '.join(SCENARIOS)}")
     add("--relays", nargs="+", default=RELAYS, choices=RELAYS, help="shadow and enforce are the gate")
     add("--rounds", type=int, default=3, help="each figure is the median of their runs (default 3)")
-    add("--tokens", type=int, help="the length of replies where CPU for each token is measured")
+    add("--tokens", type=int, help="the least length of replies where CPU for each token is measured")
     add(
         "--texts", type=Path, metavar="FILE", help='JSON Lines (or .xz) of {"text"}, instead of Python\'s own'
     )
@@ -59,7 +59,7 @@ def choose(args):
     twins = {SCENARIOS[name].twin for name in names}
     for name, scenario in SCENARIOS.items():
         wanted = scenario.relays if name in names else ["nginx"] if name in twins else []
-        tokens = args.tokens if args.tokens and "token" in scenario.figures else scenario.tokens
+        tokens = max(args.tokens or 0, scenario.tokens) if "token" in scenario.figures else scenario.tokens
         if chosen := tuple(relay for relay in wanted if relay in args.relays):
             yield replace(scenario, relays=chosen, tokens=tokens)
 

@@ -37,7 +37,8 @@ class Dialer:
 
     def _connect_at_once(self) -> socket.socket | None:
         """On loopback the handshake is over when `connect` returns, unless the engine is down or swamped."""
-        sock = socket.socket(socket.AF_INET6 if ":" in self._address[0] else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in self._address[0] else socket.AF_INET
+        sock = socket.socket(family, proto=socket.IPPROTO_TCP)
         with contextlib.suppress(OSError):
             sock.setblocking(False)
             # BBR, where it is the default, would pace a large body out by timers.

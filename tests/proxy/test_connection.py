@@ -2,16 +2,19 @@
 
 import asyncio
 import itertools
+import socket
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from yarl import URL
 
 from gate.proxy import upstream
 from gate.proxy.client import Client
 from gate.proxy.connection import LAST_CHUNK, MAX_HEAD_BYTES, Connection, chunk
+from gate.proxy.dial import Dialer
 from gate.proxy.pump import Pump
 from gate.recovery.reader import Passage
 from tests.dialects.test_sse import cut_at
@@ -182,6 +185,16 @@ async def test_a_connection_is_reused_only_while_the_engine_is_sure_to_keep_it(
 
     assert [await get(gate), await get(gate)] == [(200, b"Hello")] * 2
     assert [number for number, _ in heads] == connections
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_a_connection_sends_small_writes_at_once(raw_engine, host):
+    url, _ = await raw_engine()
+
+    connection = await Dialer(URL(url).with_host(host)).dial(lambda: Connection(keep=print))
+
+    assert connection.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+    connection.abort()
 
 
 @pytest.mark.parametrize(("method", "status"), [("GET", 200), ("POST", 502)])
