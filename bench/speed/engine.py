@@ -14,6 +14,7 @@ from gate.demo.apis import BY_PATH
 from gate.demo.apis.reply import encode, frame
 from gate.demo.generation import Generation
 from gate.demo.request import CONTEXT_TOKENS, MODEL, read
+from gate.proxy.connection import LAST_CHUNK, chunk
 
 _MODELS = {"data": [{"id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": CONTEXT_TOKENS}]}
 
@@ -41,20 +42,20 @@ class Engine:
 
 def _streamed(reply, choice):
     def chunks(events):
-        return [b"%x\r\n%b\r\n" % (len(data), data) for data in map(frame, events)]
+        return [chunk(frame(event)) for event in events]
 
     chars = 0
     # vLLM sends its opening with the first token, and each event in a write of its own.
-    yield from ((1, 0, chunk) for chunk in chunks(reply.opening()))
+    yield from ((1, 0, data) for data in chunks(reply.opening()))
     while not choice.finish:
         choice.step()
         if choice.due:
             pieces, ids = choice.take()
             if events := chunks(reply.progress(choice, pieces, ids)):
-                yield from ((len(choice.tokens), chars, chunk) for chunk in events[:-1])
+                yield from ((len(choice.tokens), chars, data) for data in events[:-1])
                 chars += sum(len(piece.text) for piece in pieces if piece.kind != "name")
                 yield len(choice.tokens), chars, events[-1]
-    yield from ((len(choice.tokens), chars, chunk) for chunk in [*chunks(reply.closing()), b"0\r\n\r\n"])
+    yield from ((len(choice.tokens), chars, data) for data in [*chunks(reply.closing()), LAST_CHUNK])
 
 
 def _whole(reply, choice):

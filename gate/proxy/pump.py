@@ -103,7 +103,7 @@ class Pump(asyncio.Protocol):
             self._end()
 
     def _pass_on(self, data: bytes) -> None:
-        if len(data) < self._reader.sure_bytes and data.endswith(b"\n\n"):
+        if self._reader.is_sure(data):
             self._client.write(data)
             self._reader.feed(data)
         else:

@@ -61,7 +61,7 @@ class Guard(Reader):
         return text.join(self._edited) if self._edited else raw
 
     def _look(self, data: bytes) -> bytes:
-        out, is_sure = [], len(data) < self.sure_bytes and data.endswith(b"\n\n")
+        out, is_sure = [], self.is_sure(data)
         for raw in sse.split(self._frame(data)):
             out.append(self._skim(raw) or self._pass(raw, is_sure=is_sure))
             if self.stopped and not is_sure:

@@ -38,6 +38,9 @@ class Passage:
     batch_bytes = 0
     """How much the kernel may gather before this reader needs to see it."""
 
+    def is_sure(self, data: bytes) -> bool:
+        return len(data) < self.sure_bytes and data.endswith(b"\n\n")
+
     def feed(self, data: bytes) -> bytes:
         return data
 

@@ -228,11 +228,13 @@ async def test_a_connection_header_cannot_take_away_the_bodys_length(start, raw_
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_refusal_that_comes_before_a_large_body_is_read_reaches_the_client(raw_engine, mode, stream):
+async def test_a_refusal_that_comes_before_a_large_body_is_read_reaches_the_client(
+    raw_engine, session, mode, stream
+):
     refusal = b"HTTP/1.1 401 Unauthorized\r\nConnection: close\r\nContent-Length: 2\r\n\r\nno"
     url, _ = await raw_engine([refusal, HANG_UP])
 
-    async with gate_process(url, mode, "--engine", "vllm") as gate, aiohttp.ClientSession() as session:
+    async with gate_process(url, mode, "--engine", "vllm") as gate:
         answer = await post(session, gate.url + CHAT, request({}, stream=stream, image="A" * 20_000_000))
 
     assert (answer.status, answer.body) == (401, b"no")
