@@ -22,8 +22,9 @@ MAX_UNSENT_BYTES = 64 << 10
 
 _MAX_CHUNK_BYTES = 4096
 _STARTS_BY_SIZE = {len(framed): framed[:4] for framed in map(chunk, map(bytes, range(16, _MAX_CHUNK_BYTES)))}
-_CHUNK_STARTS = [_STARTS_BY_SIZE.get(size) for size in range(_MAX_CHUNK_BYTES)]
-"""How a read of each size begins if it is one whole chunk."""
+_NO_START = (-1, -1, -1, -1)
+_CHUNK_STARTS = [tuple(_STARTS_BY_SIZE.get(size, _NO_START)) for size in range(_MAX_CHUNK_BYTES)]
+"""The first four bytes of a read of each size, if it is one whole chunk."""
 _LINE_FEED = ord("\n")
 
 
@@ -73,22 +74,20 @@ class Pump(asyncio.Protocol):
     def data_received(self, raw: bytes) -> None:
         try:
             size = len(raw)
-            if (
-                size < self._sure_bytes
-                and raw[:4] == _CHUNK_STARTS[size]
-                and raw[-4] == raw[-3] == _LINE_FEED
-            ):
+            start = _CHUNK_STARTS[size] if size < self._skippable_bytes else _NO_START
+            # Byte by byte: with cold caches, comparing a slice takes three times as long.
+            if raw[0] != start[0] or raw[1] != start[1] or raw[2] != start[2] or raw[3] != start[3]:
+                self._source.data_received(raw)
+                self._take_parsed()
+            elif size < self._sure_bytes and raw[-4] == raw[-3] == _LINE_FEED:  # `is_sure`, with no call
                 self._write(raw)
                 reader = self._reader
                 reader.feed(raw.partition(b"\r\n")[2][:-2])
                 self._sure_bytes = min(reader.sure_bytes, _MAX_CHUNK_BYTES)
                 if reader.stopped or self._unsent() > MAX_UNSENT_BYTES:
                     self._follow_reader()
-            elif size < self._skippable_bytes and raw[:4] == _CHUNK_STARTS[size]:
-                self._pass_on(raw.partition(b"\r\n")[2][:-2])
             else:
-                self._source.data_received(raw)
-                self._take_parsed()
+                self._pass_on(raw.partition(b"\r\n")[2][:-2])
         except Exception as error:
             self._error = ConnectionResetError() if self._client.transport.is_closing() else error
             self._end()

@@ -93,6 +93,15 @@ def test_any_split_gives_the_same_body_and_a_lost_end_shows(chunks, points, lost
         assert b"".join(chunks).startswith(body) if lost else body == b"".join(chunks)
 
 
+@pytest.mark.parametrize("size", [0x2A, 0x221, 0x1010])
+async def test_the_start_of_a_chunk_is_never_taken_for_a_shorter_one(size):
+    body = b"\n" * size  # so that any part of it ends as an event does
+    raw = chunk(body)
+
+    for end in range(1, len(raw)):
+        assert await relay([raw[:end], raw[end:], LAST_CHUNK]) == (body, False)
+
+
 @pytest.fixture
 def raw_engine(stack):
     """An engine that answers each request's head with the next of these steps, and the heads it got."""
