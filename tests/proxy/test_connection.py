@@ -99,7 +99,8 @@ async def test_the_start_of_a_chunk_is_never_taken_for_a_shorter_one(size):
     raw = chunk(body)
 
     for end in range(1, len(raw)):
-        assert await relay([raw[:end], raw[end:], LAST_CHUNK]) == (body, False)
+        reads = [chunk(b"first"), raw[:end], raw[end:], LAST_CHUNK]  # the first chunk is always parsed
+        assert await relay(reads) == (b"first" + body, False)
 
 
 @pytest.fixture
