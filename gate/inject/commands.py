@@ -17,6 +17,7 @@ _SHELL = re.compile(r"(.*/)?(ba|da|a|z|k)?sh")
 _PROGRAM = re.compile(r".*/.*|vllm|sglang|python[\d.]*|env|nohup|numactl|taskset|uv")
 """Any other name may be a keyword or a function of the shell, which `exec` cannot run."""
 _ONLY_MENTIONS = ("echo", "printf", "pgrep", "pkill")
+_PREFIXES = ("time", "command", "builtin")
 _PADDING = "\x01"
 """Kubernetes hands the shell `$` for `$$`. This takes the other one's place, so that positions stay."""
 _VARIABLE = re.compile(
@@ -43,7 +44,8 @@ class Command:
     def may_launch(self) -> bool:
         """False where an engine's command among its words would not run, or not get a flag added to them."""
         texts = [word.text for word in self.words]
-        return not (texts and texts[0] in _ONLY_MENTIONS) and _script_index(texts) is None
+        name = next((text for text in texts if text not in _PREFIXES), None)
+        return name not in (*_ONLY_MENTIONS, "eval") and _script_index(texts) is None
 
 
 class CommandLine:

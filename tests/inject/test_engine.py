@@ -196,8 +196,9 @@ def test_a_script_overrides_the_manifests_variable():
     assert gate_flag(injected(workload), "--port") == "7000"
 
 
-def test_an_engine_in_an_inner_shell_is_not_given_a_flag_that_would_never_reach_it():
-    workload = deployment(script('C="vllm serve m --port 9000"; bash -c "$C"'))
+@pytest.mark.parametrize("launch", ['bash -c "$C"', "eval $C", 'time eval "$C"'])
+def test_an_engine_in_an_inner_script_is_not_given_a_flag_that_would_never_reach_it(launch):
+    workload = deployment(script(f'C="vllm serve m --port 9000 | tee log"; {launch}'))
 
     with pytest.raises(UserError, match="move the engine to a new port yourself"):
         injected(workload, containers=["model"])
