@@ -42,7 +42,7 @@ class Connection(asyncio.Protocol):
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._parser: httptools.HttpResponseParser | None = None
-        self._is_reusable = False
+        self._is_reusable = self._was_paused = False
         self._upload: asyncio.Task[None] | None = None
         self._writable: asyncio.Future[None] | None = None
 
@@ -77,7 +77,6 @@ class Connection(asyncio.Protocol):
         transport = self.transport
         is_idle = not (self._upload or transport.is_closing() or transport.get_write_buffer_size())
         if self._is_reusable and is_idle:
-            transport.resume_reading()
             self._keep(self)
         else:
             self.abort()
@@ -87,6 +86,11 @@ class Connection(asyncio.Protocol):
         self.transport.abort()
         if self._upload:
             self._upload.cancel()
+
+    def pause(self) -> None:
+        """The engine may finish and start its idle timer unseen, so no further request may follow."""
+        self._was_paused = True
+        self.transport.pause_reading()
 
     def wake_after(self, size: int) -> None:
         """Have the kernel gather so many bytes for a read. Only the engine's close ends the last wait."""
@@ -177,6 +181,6 @@ class Connection(asyncio.Protocol):
         assert self._parser
         if self.status >= 200:
             self.is_over = self.is_complete = True
-            # llama.cpp closes its connection after each stream without saying so.
-            is_llama = self.headers.get(hdrs.SERVER) == "llama.cpp"
-            self._is_reusable = self._parser.should_keep_alive() and not is_llama
+            # Without saying so, llama.cpp closes after each stream, and uvicorn after an exception's reply.
+            may_close = self.headers.get(hdrs.SERVER) == "llama.cpp" or self.status >= 400
+            self._is_reusable = self._parser.should_keep_alive() and not (may_close or self._was_paused)

@@ -133,7 +133,7 @@ class Pump(asyncio.Protocol):
 
     def _pause(self) -> None:
         if not self._is_over and not self._source.is_over:
-            self._source.transport.pause_reading()
+            self._source.pause()
             self._wake.set()
 
     def _end(self) -> None:

@@ -178,23 +178,38 @@ async def test_a_body_that_breaks_off_does_not_look_complete(start, raw_engine, 
 
 
 @pytest.mark.parametrize(
-    ("header", "idle_seconds", "connections"),
+    ("head", "idle_seconds", "connections"),
     [
-        (b"", 3, [0, 0]),
-        (b"", 0, [0, 1]),
-        (b"Connection: close\r\n", 3, [0, 1]),
-        (b"Server: llama.cpp\r\n", 3, [0, 1]),
+        (OK, 3, [0, 0]),
+        (OK, 0, [0, 1]),
+        (OK + b"Connection: close\r\n", 3, [0, 1]),
+        (OK + b"Server: llama.cpp\r\n", 3, [0, 1]),
+        (b"HTTP/1.1 400 Bad Request\r\n", 3, [0, 1]),
+        (b"HTTP/1.1 500 Internal Server Error\r\n", 3, [0, 1]),
     ],
 )
 async def test_a_connection_is_reused_only_while_the_engine_is_sure_to_keep_it(
-    start, raw_engine, monkeypatch, header, idle_seconds, connections
+    start, raw_engine, monkeypatch, head, idle_seconds, connections
 ):
     monkeypatch.setattr(upstream, "IDLE_SECONDS", idle_seconds)
-    url, heads = await raw_engine(*[[HELLO.replace(OK, OK + header)]] * 2)
+    url, heads = await raw_engine(*[[HELLO.replace(OK, head)]] * 2)
     gate = await start(upstream=url)
 
-    assert [await get(gate), await get(gate)] == [(200, b"Hello")] * 2
+    assert [await get(gate), await get(gate)] == [(int(head.split()[1]), b"Hello")] * 2
     assert [number for number, _ in heads] == connections
+
+
+async def test_a_connection_that_a_slow_client_held_up_is_not_reused(start, raw_engine):
+    body = bytes(32 << 20)  # more than the sockets hold
+    url, heads = await raw_engine([OK + b"Content-Length: %d\r\n\r\n" % len(body), body], [HELLO])
+    gate = await start(upstream=url)
+
+    async with gate.session.get(gate.url + "/x") as response:
+        await asyncio.sleep(0.2)
+        assert await response.read() == body
+
+    assert await get(gate) == (200, b"Hello")
+    assert [number for number, _ in heads] == [0, 1]
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
