@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 
 import aiohttp
@@ -22,7 +23,7 @@ HI = [{"role": "user", "content": "Hi"}]
 CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 TOOL_TURN = {"text": f"<think>Hm.</think>I will look.{CALL}"}
 TOOLS = [{"type": "function", "function": {"name": "weather"}}]
-CAPTURES = Path(__file__).parents[2].parent / "shared/engine/captures/captures.jsonl"
+CAPTURES = os.environ.get("LOOP_GATE_TEST_CAPTURES")
 
 
 def scripted(script):
@@ -215,7 +216,7 @@ def test_both_parsers_agree_on_well_formed_output(thought, answer, calls):
 
 # Left out: features that the engine lacks, and cases that depend on where the real tokenizer splits.
 NOT_IMITATED = ("logprobs", "stop-", "repetition", "echo", "length", "400-", "404-", "error-", "two-prompts")
-LINES = CAPTURES.read_bytes().replace(rb"ms\": 8", rb"ms\": 0").splitlines() if CAPTURES.exists() else []
+LINES = Path(CAPTURES).read_bytes().replace(rb"ms\": 8", rb"ms\": 0").splitlines() if CAPTURES else []
 RECORDED = [
     pytest.param(case, id=case["name"])
     for case in map(json.loads, LINES)
