@@ -107,7 +107,8 @@ class Benchmark:
     async def _round(self, number, scenario, relay):
         key, setup = (scenario.name, relay.name), (scenario, relay, self.engine, self.args.texts)
         try:
-            if number == 0:
+            # One engine stands in for releases with and without `stream_interval`, so each is shown first.
+            if number == 0 or scenario.twin:
                 await warm_up(*setup)
             figures = await measure(*setup)
         except (WrongReplyError, OSError, psutil.Error) as error:

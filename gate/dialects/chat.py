@@ -6,7 +6,7 @@ from gate.dialects.base import Dialect, Json, Reading, error_status, hides_reaso
 from gate.dialects.call import Call
 from gate.dialects.chat_reply import ChatReply, CompletionsReply
 
-STREAM_INTERVAL = 16
+STREAM_INTERVAL = 32
 """Tokens in each event of a whole request that was turned into a stream: vLLM pays for each event."""
 
 _ONLY_IN_WHOLE_REPLIES = ("use_beam_search", "echo", "audio")

@@ -34,6 +34,8 @@ class Engine:
         self.kind = kind
         """None for what may be a vendor or a gateway."""
         self.context_tokens: dict[str, int] = {}
+        self.keeps_interval = True
+        """Whether it puts many tokens in an event when asked. Older releases ignore `stream_interval`."""
         self._upstream = upstream
         self._probes: dict[int, asyncio.Task[None]] = {}
         """By the hash of their credentials. One that was refused stays for a while, and is not repeated."""

@@ -127,9 +127,10 @@ class Exchange:
             fit_to_engine(plan, self._dialect, call, is_self_hosted=engine.kind is not None)
 
     async def _attempt(self, generation: Generation, send: Send) -> Command:
-        upstream, client = self._services.upstream, self._client
+        upstream, engine, client = self._services.upstream, self._services.engine, self._client
         client.write(send.to_client)
-        may_batch = upstream.is_local and send.is_gathered
+        # The kernel's batching takes a new connection, which is wasted where the engine batches.
+        may_batch = upstream.is_local and send.is_gathered and not (send.interval and engine.keeps_interval)
         body = send.body if self._unread_body is None else self._unread_body
         try:
             source = await upstream.send(self._request, self._headers(send, may_batch=may_batch), body)
@@ -149,6 +150,8 @@ class Exchange:
             is_broken = await Pump(source, reader, client, self._clock, may_batch=may_batch).run()
         finally:
             source.release()
+        if 0 < send.interval <= reader.tokens:
+            engine.keeps_interval = reader.tokens > 2 * reader.events
         if is_broken and not reader.stopped:
             metrics.UPSTREAM_ERRORS.inc()
         return generation.closed(is_broken=is_broken)

@@ -14,6 +14,8 @@ class Send:
     """The gate must understand the reply, so it may not be compressed."""
     is_gathered: bool = False
     """Nobody waits for the reply's single events."""
+    interval: int = 0
+    """The tokens that the gate asks for in each event, if it does."""
     to_client: bytes = b""
     """Goes to the client first: it closes what the last attempt left open."""
 

@@ -263,7 +263,8 @@ class Generation:
 
     def _send(self, changes: Json, *, may_be_cut: bool) -> Send:
         self._added = self._dialect.additions(self._call, may_be_cut=may_be_cut)
-        return Send(self._call.edited(self._added | changes), is_read=True, is_gathered=not self._call.stream)
+        body, interval = self._call.edited(self._added | changes), self._added.get("stream_interval", 0)
+        return Send(body, is_read=True, is_gathered=not self._call.stream, interval=interval)
 
     def _encode(self, events: list[Json]) -> bytes:
         return b"".join(map(self._dialect.encode, events))
