@@ -70,6 +70,7 @@ class Benchmark:
         self.scenarios = list(choose(args))
         self.engine = Engine()
         self.relays = {}
+        """By name and `honour_interval`: a gate remembers its engine's ways, so each has its own."""
         self.rounds = {}
         self.problems = {}
         """What went wrong, by (scenario's name or `all`, relay)."""
@@ -77,38 +78,39 @@ class Benchmark:
     async def run(self):
         loop = asyncio.get_running_loop()
         server = await loop.create_server(lambda: Connection(self.engine), "127.0.0.1", 0, backlog=2048)
-        with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
-            for name in RELAYS:
-                if any(name in scenario.relays for scenario in self.scenarios):
-                    await self._start(name, server.sockets[0].getsockname()[1], Path(folder), running)
+        with ExitStack() as running:
+            for key in sorted({(name, s.honour_interval) for s in self.scenarios for name in s.relays}):
+                if relay := await self._start(key[0], server.sockets[0].getsockname()[1], running):
+                    self.relays[key] = relay
             for number, scenario in product(range(self.args.rounds), self.scenarios):
                 for run in range(number * scenario.runs, (number + 1) * scenario.runs):
                     turn = run % len(scenario.relays)
                     for name in scenario.relays[turn:] + scenario.relays[:turn]:
-                        if name in self.relays and (scenario.name, name) not in self.problems:
-                            await self._round(run, scenario, self.relays[name])
+                        relay = self.relays.get((name, scenario.honour_interval))
+                        if relay and (scenario.name, name) not in self.problems:
+                            await self._round(run, scenario, relay)
             await self._audit()
 
-    async def _start(self, name, port, folder, running):
+    async def _start(self, name, port, running):
         program = shutil.which(getattr(self.args, name)) if name in PEERS else sys.executable
         if not program:
             self.problems["all", name] = f"skipped: not found; put it on PATH or give --{name}"
-            return
+            return None
+        folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         relay = running.enter_context(relays.start(name, program, port, folder))
         try:
             await relay.ready()
         except OSError as error:
             output = (folder / f"{name}.log").read_text(errors="replace")[-500:]
             self.problems["all", name] = f"skipped: did not start: {error!r}: {output!r}"
-        else:
-            self.relays[name] = relay
-            print(name, "is up", *(f"pid={process.pid}" for process in relay.tree()), file=sys.stderr)
+            return None
+        print(name, "is up", *(f"pid={process.pid}" for process in relay.tree()), file=sys.stderr)
+        return relay
 
     async def _round(self, number, scenario, relay):
         key, setup = (scenario.name, relay.name), (scenario, relay, self.engine, self.args.texts)
         try:
-            # One engine stands in for releases with and without `stream_interval`, so each is shown first.
-            if number == 0 or scenario.twin:
+            if number == 0:
                 await warm_up(*setup)
             figures = await measure(*setup)
         except (WrongReplyError, OSError, psutil.Error) as error:
@@ -120,8 +122,9 @@ class Benchmark:
         print(f"round {number + 1}", *key, summary, file=sys.stderr)
 
     async def _audit(self):
-        for name in self.relays.keys() & GATES:
-            relay = self.relays[name]
+        for (name, _), relay in self.relays.items():
+            if name not in GATES:
+                continue
             if relay.process.poll() is not None:
                 self.problems["all", name] = "it exited"
             elif shortcuts := await relay.shortcuts():

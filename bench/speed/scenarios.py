@@ -34,12 +34,17 @@ class Scenario:
     """In each round. A short run is at the mercy of whatever else the machine is doing."""
 
 
+def _other_kinds(chat):
+    yield replace(chat, name="tools", tools=True)
+    for api in ("completions", "responses", "messages"):
+        yield replace(chat, name=api, api=api)
+
+
 def _streams():
     yield Scenario("chat-128", ("token", "delay"))
     other = Scenario("", ("token",), ("nginx", *GATES))
-    yield replace(other, name="tools-128", tools=True)
-    for api in ("completions", "responses", "messages"):
-        yield replace(other, name=f"{api}-128", api=api)
+    for kind in _other_kinds(other):
+        yield replace(kind, name=f"{kind.name}-128")
     # The detector's long windows fill only after thousands of tokens.
     yield replace(other, name="chat-long", clients=8, tokens=3000, rate=1000, ramp_seconds=0.05)
     yield Scenario("chat-1", ("delay",), clients=1, requests=7, tokens=8, runs=9)
@@ -62,14 +67,12 @@ def _whole_replies():
 
 
 def _requests():
-    for api in ("chat", "completions", "responses", "messages"):
-        relays = RELAYS[1:] if api == "chat" else ("litellm", *GATES)
-        alone = Scenario(f"{api}-small", ("request",), relays, api, clients=1, rate=0, runs=3)
-        small = replace(alone, requests=60, tokens=6)
-        for scenario in (small, replace(small, name=f"{api}-1mb", prompt_bytes=1_000_000)):
-            yield scenario
-            if api == "chat":
-                yield replace(scenario, name=f"{scenario.name}-whole", stream=False)
+    chat = Scenario("chat", ("request",), RELAYS[1:], clients=1, requests=60, tokens=6, rate=0, runs=3)
+    for kind in (chat, *_other_kinds(replace(chat, relays=("litellm", *GATES)))):
+        for size, prompt_bytes in {"small": 500, "1mb": 1_000_000}.items():
+            streamed = replace(kind, name=f"{kind.name}-{size}", prompt_bytes=prompt_bytes)
+            yield streamed
+            yield replace(streamed, name=f"{streamed.name}-whole", stream=False)
 
 
 SCENARIOS = {scenario.name: scenario for scenario in (*_streams(), *_whole_replies(), *_requests())}
