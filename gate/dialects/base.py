@@ -27,7 +27,6 @@ class Reading:
     """Text that the reader's owner has not taken yet."""
     hidden_ids: list[int] = field(default_factory=list)
     """Likewise, tokens that gave no text because the engine's parser held it back."""
-    prompt_ids: list[int] | None = None
     finish: str | None = None
     capped: bool = False
     aborted: bool = False

@@ -44,8 +44,6 @@ class Chat(Dialect):
         if usage := event.get("usage"):
             reading.input_tokens = usage.get("prompt_tokens")
             reading.output_tokens = usage.get("completion_tokens")
-        if ids := event.get("prompt_token_ids"):
-            reading.prompt_ids = ids
         if error := event.get("error"):
             is_flat = isinstance(error, dict) and error.get("object") == "error"  # SGLang's
             reading.error = error_status(error), error if is_flat else event

@@ -41,7 +41,7 @@ class ChatReply(Reply):
         for key, value in event.items():
             if self._top.get(key) is None or (value is not None and key not in _IDENTITY):
                 self._top[key] = value
-        if self._drops_ids and event.get("prompt_token_ids"):
+        if self.call.stream and event.get("prompt_token_ids"):
             self._top["prompt_token_ids"] = None
         for choice in event.get("choices") or ():
             self._add_text(choice)
@@ -55,10 +55,6 @@ class ChatReply(Reply):
         merge(self._message, delta, apart=("tool_calls",), joining=True)
         for part in delta.get("tool_calls") or ():
             merge(self._calls.setdefault(part["index"], {}), part, apart=("index",), joining=True)
-
-    @property
-    def _drops_ids(self) -> bool:
-        return self.call.stream or "return_token_ids" in self.added
 
     def whole(self, first: Reply, usage: Usage) -> Json:
         calls = finished(list(self._calls.values()))
@@ -94,7 +90,7 @@ class ChatReply(Reply):
             calls = [call | {"index": index} for index, call in enumerate(calls)]
             choice["matched_stop"] = None
         choice = {"index": 0, **self._whole_text(message, calls), **choice}
-        if self._drops_ids:
+        if "return_token_ids" in self.added:
             choice["token_ids"] = None
         body = self._top | {"object": self.whole_object, "choices": [choice]}
         if self.call.engine == "sglang" and self.call.uses("rid"):
@@ -135,8 +131,6 @@ class ChatReply(Reply):
         choices = event.get("choices")
         if choices is None:
             return event
-        if "return_token_ids" in self.added and event.get("prompt_token_ids"):
-            event["prompt_token_ids"] = None
         running_usage = self.call.option("stream_options", "continuous_usage_stats")
         if choices and "stream_options" in self.added and not running_usage:
             event.pop("usage", None)

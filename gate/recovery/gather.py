@@ -11,7 +11,7 @@ class Gather(Reader):
     sure_bytes = 0
 
     def __init__(self, context: Context, watch: Watch, reply: Reply) -> None:
-        super().__init__(context, watch)
+        super().__init__(context, watch, reply)
         self.reply = reply
         self.saw_done = False
 
@@ -49,6 +49,4 @@ class Gather(Reader):
             except Exception as error:
                 self._fault(error)
         # Parsed logprobs take several times their size on the wire; of other events only text is kept.
-        kept = 4 * kept if self._wants_token_lists else 2 * (self.watch.total_chars - chars)
-        if not self.context.lease.keep(kept):
-            self._give_up("too_large")
+        self._keep(4 * kept if self._wants_token_lists else 2 * (self.watch.total_chars - chars))

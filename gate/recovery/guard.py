@@ -19,7 +19,7 @@ _FIRST_SURE_BYTES = 1024
 
 class Guard(Reader):
     def __init__(self, context: Context, watch: Watch, sent: Reply, hold_seconds: float) -> None:
-        super().__init__(context, watch)
+        super().__init__(context, watch, sent)
         self.sent = sent
         self.sent_channels: set[str] = set()
         """Those of which this attempt has given the client more than white space."""
@@ -154,8 +154,7 @@ class Guard(Reader):
             self._sent_reasoning_events += count if channel == "reasoning" else 0
             if not text.isspace():
                 self.sent_channels.add(channel)
-            if not self.context.lease.keep(2 * len(text)):
-                self._give_up("too_large")
+            self._keep(2 * len(text))
         return raw
 
     @property

@@ -1,7 +1,7 @@
 """Loops that send no text, because the engine's parser holds it back. Only their token ids arrive."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import msgspec
@@ -24,7 +24,7 @@ class HiddenTokens:
 
     CHARS_PER_TOKEN = 4
 
-    def __init__(self, thresholds: Thresholds, prompt_ids: Sequence[int]) -> None:
+    def __init__(self, thresholds: Thresholds, prompt_ids: Iterable[int]) -> None:
         self._thresholds = msgspec.structs.replace(thresholds, rules=("exact",))
         self._prompt_ids = prompt_ids
         self._recent: deque[int] = deque(maxlen=_MAX_LAP_TOKENS)

@@ -1,11 +1,10 @@
 """What the three readers share: turning an attempt's bytes into events, text and token counts."""
 
-from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gate.dialects import Dialect, Reading, sse
-from gate.dialects.base import Json, Piece
+from gate.dialects.base import Json, Piece, Reply
 from gate.dialects.call import Call
 from gate.dialects.shapes import Shape
 from gate.recovery.budget import Lease
@@ -57,7 +56,8 @@ class Passage:
 class Reader(Passage):
     """A passage for a generation's reply. It raises nothing."""
 
-    def __init__(self, context: Context, watch: Watch) -> None:
+    def __init__(self, context: Context, watch: Watch, reply: Reply | None = None) -> None:
+        """`reply` is for a reader whose events make up what the client gets."""
         self.context = context
         self.watch = watch
         self.reading = Reading()
@@ -74,6 +74,9 @@ class Reader(Passage):
             context.call.uses("logprobs", "top_logprobs", "include", "return_token_ids")
             or context.call.number("logprobs") == 0  # on completions: those of the chosen tokens alone
         )
+        wants_ids = context.call.uses("return_token_ids")
+        self._awaits_prompt_ids = wants_ids or bool(reply and "return_token_ids" in reply.added)
+        self._passes_prompt_ids = wants_ids and reply is not None
         self._first_output_at: float | None = None
         self._estimate_at_alarm = 0
 
@@ -126,13 +129,20 @@ class Reader(Passage):
             loop.tokens, loop.onset_tokens = round(loop.tokens * scale), round(loop.onset_tokens * scale)
 
     def _frame(self, data: bytes) -> bytes:
+        if self._awaits_prompt_ids:
+            without_ids = self.watch.prompt_ids.take_from(data, self._keep)
+            self._awaits_prompt_ids = not self.watch.prompt_ids.is_complete
+            data = data if self._passes_prompt_ids else without_ids
         batch = self._framer.feed(data)
-        if growth := len(self._framer.pending) - self._pending_bytes:
-            if self.context.lease.keep(growth):
-                self._pending_bytes += growth
-            else:
-                self._give_up("too_large")
+        if (growth := len(self._framer.pending) - self._pending_bytes) and self._keep(growth):
+            self._pending_bytes += growth
         return batch
+
+    def _keep(self, size: int) -> bool:
+        """Account for `size` more bytes of memory, or else stop following the reply."""
+        if not (fits := self.context.lease.keep(size)):
+            self._give_up("too_large")
+        return fits
 
     def _parse(self, batch: bytes) -> Iterator[tuple[Json, int]]:
         """Read a batch. Yield each event with its size, once the watch has seen it."""
@@ -170,8 +180,6 @@ class Reader(Passage):
 
     def _take_output(self, count: int) -> None:
         reading, watch = self.reading, self.watch
-        if reading.prompt_ids:
-            watch.prompt_ids, reading.prompt_ids = array("I", reading.prompt_ids), None
         if not (reading.pieces or reading.hidden_ids):
             return
         self.events += count

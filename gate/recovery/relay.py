@@ -48,11 +48,8 @@ class WholeRelay(Reader):
         self._period = started, context.clock()
 
     def feed(self, data: bytes) -> bytes:
-        if not self.trouble:
-            if self.context.lease.keep(len(data)):
-                self._body += data
-            else:
-                self._give_up("too_large")
+        if not self.trouble and self._keep(len(data)):
+            self._body += data
         return data
 
     def analyse(self) -> Iterator[None]:

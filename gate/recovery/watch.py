@@ -1,10 +1,10 @@
 """The detectors of one attempt: one for each choice and channel."""
 
-from array import array
 from collections.abc import Callable, Container
 from typing import Any
 
 from gate.detector import Detector, Thresholds, Verdict
+from gate.dialects.prompt_ids import PromptIds
 from gate.recovery.hidden import HiddenTokens
 from gate.telemetry import log
 from gate.telemetry.record import Loop
@@ -37,7 +37,7 @@ class Watch:
         self._texts: dict[tuple[int, str], list[str]] | None = {} if keep_text else None
         self._hidden: HiddenTokens | None = None
         self._primer = ""
-        self.prompt_ids = array("I")
+        self.prompt_ids = PromptIds()
         self.is_blind = False
         self.chars: dict[str, int] = {}
         self.loop: Loop | None = None

@@ -134,3 +134,18 @@ def test_how_long_hidden_tokens_may_repeat(lap, prompt, passing, caught_by):
     caught_at = next(at for at, token in enumerate(ids) if hidden.feed([token]))
 
     assert passing < caught_at < caught_by
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("wants_ids", [False, True])
+async def test_a_long_prompts_token_ids_reach_only_a_client_that_asked(start, stream, wants_ids):
+    gate, messages = await start(), [{"role": "user", "content": "word " * 40_000}]
+
+    answer = await gate.ask(
+        GOOD, messages=messages, tools=TOOLS[CHAT], stream=stream, return_token_ids=wants_ids
+    )
+
+    first, logged = answer.events[0] if stream else answer.json, await gate.logged()
+    assert (logged["outcome"], logged["mode"]) == ("healthy", "enforce")
+    assert logged["input_tokens"] >= 50_000
+    assert first["prompt_token_ids"] == (list(range(logged["input_tokens"])) if wants_ids else None)
