@@ -20,6 +20,11 @@ _VARYING = re.compile(
     rb'((?:_tokens|"created|"sequence_number)": ?|"token_ids": ?\[|"(?:item_)?id": ?")[\w-]+(?:,\d+)*'
 )
 _WILDCARD = rb"[\w-]++(?:,\d++)*+"
+_SILENT_RUN = re.compile(
+    rb'(data: \{[^\[\n]*+\[\{"index":0,"delta":\{\},"logprobs":null,"finish_reason":null,"token_ids":\[)'
+    rb"\d++(\][^\n]*+\n\n)(?:\1\d++\2)++"
+)
+"""Chunks of vLLM that differ only in the id of a token that its parser held back."""
 _NOTHING = re.compile(b"(?!)")
 _MAX_ENVELOPE_BYTES = 1024
 _MAX_MISSES = 3
@@ -65,6 +70,9 @@ class Shape:
             if last:
                 self._misses = 0
                 yield joined(last, texts), len(texts)
+            elif silent := _SILENT_RUN.match(batch, at):
+                at, parts = silent.end(), silent[0].split(silent[2] + silent[1])
+                yield b",".join(parts), len(parts)
             else:
                 start, at = at, sse.event_end(batch, at)
                 yield batch[start:at], 1

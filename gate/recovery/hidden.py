@@ -12,6 +12,8 @@ _MAX_LAP_TOKENS = 1024
 _TRIVIAL_LAP_TOKENS = 3
 """A lap of so few different tokens is made of marks that any prompt has as well."""
 _COPYING_PATIENCE = 15.0
+_UNSUSPECTED_TOKENS = 32
+"""Each call hides a few short runs, which are not worth a detector."""
 
 
 class HiddenTokens:
@@ -25,13 +27,19 @@ class HiddenTokens:
     CHARS_PER_TOKEN = 4
 
     def __init__(self, thresholds: Thresholds, prompt_ids: Iterable[int]) -> None:
-        self._thresholds = msgspec.structs.replace(thresholds, rules=("exact",))
+        self._thresholds = thresholds
         self._prompt_ids = prompt_ids
         self._recent: deque[int] = deque(maxlen=_MAX_LAP_TOKENS)
-        self._detector = Detector("answer", self._thresholds)
+        self._detector: Detector | None = None
         self._suspicion: Verdict | None = None
 
     def feed(self, ids: list[int]) -> Verdict | None:
+        if self._detector is None:
+            if len(self._recent) + len(ids) <= _UNSUSPECTED_TOKENS:
+                self._recent.extend(ids)
+                return None
+            self._detector, ids = self._new_detector(patience=1), [*self._recent, *ids]
+            self._recent.clear()
         self._recent.extend(ids)
         verdict = self._detector.feed("".join(map(_spell, ids)))
         if not verdict or verdict.period <= self.CHARS_PER_TOKEN:
@@ -39,8 +47,12 @@ class HiddenTokens:
         if self._suspicion:
             return replace(self._suspicion, at=self._suspicion.at + verdict.at)
         patience = _COPYING_PATIENCE if self._is_copying(verdict) else self.CHARS_PER_TOKEN - 1
-        self._suspicion, self._detector = verdict, Detector("answer", self._thresholds, patience=patience)
+        self._suspicion, self._detector = verdict, self._new_detector(patience)
         return None
+
+    def _new_detector(self, patience: float) -> Detector:
+        exact_only = msgspec.structs.replace(self._thresholds, rules=("exact",))
+        return Detector("answer", exact_only, patience=patience)
 
     def _is_copying(self, verdict: Verdict) -> bool:
         lap = set(list(self._recent)[-verdict.period // self.CHARS_PER_TOKEN :])

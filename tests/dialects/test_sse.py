@@ -77,3 +77,17 @@ def test_only_neighbours_of_the_known_shape_are_joined(deltas):
     runs = shape.runs(b"".join(chunk(key, text, count) for count, (key, text) in enumerate(deltas, 1)))
 
     assert list(runs) == [(chunk(key, text, count), joined) for key, text, count, joined in expected]
+
+
+def silent_chunk(ids, logprobs=None):
+    choice = {"index": 0, "delta": {}, "logprobs": logprobs, "finish_reason": None, "token_ids": ids}
+    return b"data: %b\n\n" % json.dumps({"id": "c-1", "choices": [choice]}, separators=(",", ":")).encode()
+
+
+@given(st.lists(st.integers(0, 300_000), min_size=1))
+def test_a_run_of_hidden_tokens_is_one_event_unless_they_have_logprobs(ids):
+    scored = [silent_chunk([token], {"content": [{"logprob": 0}]}) for token in ids]
+
+    runs = Shape().runs(b"".join([*(silent_chunk([token]) for token in ids), *scored]))
+
+    assert list(runs) == [(silent_chunk(ids), len(ids)), *((event, 1) for event in scored)]
