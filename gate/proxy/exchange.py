@@ -95,12 +95,12 @@ class Exchange:
         if self._request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower() != "identity":
             return self._relay_unread(content.iter_any(), "compressed")
         expected = self._request.content_length or 0
-        if expected > MAX_BODY_BYTES or not self.lease.keep_body(expected):
+        if expected > MAX_BODY_BYTES or not self.lease.keep_if_spare(expected):
             return self._relay_unread(content.iter_any(), "too_large")
         while not content.at_eof():
             data, _ = await content.readchunk()
             body += data  # piece by piece: joining 30 MB at the end would hold up every stream
-            if not expected and (len(body) > MAX_BODY_BYTES or not self.lease.keep_body(len(data))):
+            if not expected and (len(body) > MAX_BODY_BYTES or not self.lease.keep_if_spare(len(data))):
                 return self._relay_unread(_chain(body, content), "too_large")
         try:
             return Call(body)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 MAX_KEPT_BYTES = 256 << 20
 MAX_BYTES_PER_REQUEST = 128 << 20
 """For its body and what is kept of its reply."""
-_SHARE_FOR_BODIES = 0.75
+_SPARE_SHARE = 0.75
 
 
 @dataclass(slots=True)
@@ -34,9 +34,9 @@ class Lease:
         budget.kept_bytes += size
         return True
 
-    def keep_body(self, size: int) -> bool:
-        """A new request leaves room for the replies of those that are running."""
-        return self._budget.kept_bytes + size <= self._budget.limit * _SHARE_FOR_BODIES and self.keep(size)
+    def keep_if_spare(self, size: int) -> bool:
+        """New bodies and prompts' token ids leave room for the replies that are running."""
+        return self._budget.kept_bytes + size <= self._budget.limit * _SPARE_SHARE and self.keep(size)
 
     def take_retry_slot(self, max_concurrent: int) -> bool:
         if not self._has_slot and self._budget.retries < max_concurrent:

@@ -32,32 +32,41 @@ class HiddenTokens:
         self._recent: deque[int] = deque(maxlen=_MAX_LAP_TOKENS)
         self._detector: Detector | None = None
         self._suspicion: Verdict | None = None
+        self.chars = 0
 
     def feed(self, ids: list[int]) -> Verdict | None:
+        """However the ids are split, the verdict is the same. Its places count from the start of the run."""
+        self.chars += len(ids) * self.CHARS_PER_TOKEN
         if self._detector is None:
             if len(self._recent) + len(ids) <= _UNSUSPECTED_TOKENS:
                 self._recent.extend(ids)
                 return None
             self._detector, ids = self._new_detector(patience=1), [*self._recent, *ids]
             self._recent.clear()
-        self._recent.extend(ids)
-        verdict = self._detector.feed("".join(map(_spell, ids)))
-        if not verdict or verdict.period <= self.CHARS_PER_TOKEN:
-            return verdict
-        if self._suspicion:
-            return replace(self._suspicion, at=self._suspicion.at + verdict.at)
-        patience = _COPYING_PATIENCE if self._is_copying(verdict) else self.CHARS_PER_TOKEN - 1
-        self._suspicion, self._detector = verdict, self._new_detector(patience)
-        return None
+        if self._suspicion is None:
+            verdict = self._detector.feed(_spell(ids))
+            seen = len(ids) - (self.chars - verdict.at) // self.CHARS_PER_TOKEN if verdict else len(ids)
+            self._recent.extend(ids[:seen])
+            if not verdict or verdict.period <= self.CHARS_PER_TOKEN:
+                return verdict
+            patience = _COPYING_PATIENCE if self._may_be_copying(verdict) else self.CHARS_PER_TOKEN - 1
+            self._suspicion, self._detector, ids = verdict, self._new_detector(patience), ids[seen:]
+        verdict = self._detector.feed(_spell(ids))
+        return verdict and replace(self._suspicion, at=self._suspicion.at + verdict.at)
 
     def _new_detector(self, patience: float) -> Detector:
         exact_only = msgspec.structs.replace(self._thresholds, rules=("exact",))
         return Detector("answer", exact_only, patience=patience)
 
-    def _is_copying(self, verdict: Verdict) -> bool:
+    def _may_be_copying(self, verdict: Verdict) -> bool:
         lap = set(list(self._recent)[-verdict.period // self.CHARS_PER_TOKEN :])
-        return len(lap) > _TRIVIAL_LAP_TOKENS and len(lap.intersection(self._prompt_ids)) >= 0.8 * len(lap)
+        if len(lap) <= _TRIVIAL_LAP_TOKENS:
+            return False
+        prompt = set(self._prompt_ids)
+        return not prompt or len(lap & prompt) >= 0.8 * len(lap)  # none are kept when memory is short
 
 
-def _spell(token: int) -> str:
-    return "".join(chr(0x4E00 + (token >> shift & 0xFF)) for shift in (16, 8, 0)) + " "
+def _spell(ids: list[int]) -> str:
+    return "".join(
+        "".join(chr(0x4E00 + (token >> shift & 0xFF)) for shift in (16, 8, 0)) + " " for token in ids
+    )

@@ -130,7 +130,7 @@ class Reader(Passage):
 
     def _frame(self, data: bytes) -> bytes:
         if self._awaits_prompt_ids:
-            without_ids = self.watch.prompt_ids.take_from(data, self._keep)
+            without_ids = self.watch.prompt_ids.take_from(data, self.context.lease.keep_if_spare)
             self._awaits_prompt_ids = not self.watch.prompt_ids.is_complete
             data = data if self._passes_prompt_ids else without_ids
         batch = self._framer.feed(data)

@@ -59,7 +59,7 @@ class Watch:
             self._hidden = HiddenTokens(self._thresholds, self.prompt_ids)
         self.chars["hidden"] = self.chars.get("hidden", 0) + len(ids) * HiddenTokens.CHARS_PER_TOKEN
         if not self.is_blind and (verdict := self._hidden.feed(ids)):
-            self._catch((0, "hidden"), verdict, overshoot=0)
+            self._catch((0, "hidden"), verdict, overshoot=self._hidden.chars - verdict.at)
 
     def _feed(self, key: tuple[int, str], text: str) -> None:
         if self.is_blind:

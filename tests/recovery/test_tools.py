@@ -1,11 +1,16 @@
 """Loops in and around tool calls."""
 
 import json
+from itertools import cycle, islice
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from gate.detector import Thresholds
 from gate.recovery.hidden import HiddenTokens
+from gate.recovery.watch import Watch
+from tests.dialects.test_sse import cut_at
 from tests.rig import CHAT, CUT, LAP, MESSAGES, RESPONSES, THOUGHT, TOOLS, attempts, call
 
 OSLO = call('{"city": "Oslo"}')
@@ -125,8 +130,13 @@ async def test_after_a_loop_a_call_that_does_not_parse_gets_another_retry(start)
 
 @pytest.mark.parametrize(
     ("lap", "prompt", "passing", "caught_by"),
-    [([7], [7], 500, 600), ([7, 8, 9], [7, 8, 9], 2000, 2300), ([5, 6, 7, 8], [5, 6, 7, 8], 8000, 9000)],
-    ids=["one token", "a grid, which may have one character in each token", "copied from the prompt"],
+    [
+        pytest.param([7], [7], 500, 600, id="one token"),
+        pytest.param([7, 8, 9], [7, 8, 9], 2000, 2300, id="a grid, which may have a character in each token"),
+        pytest.param([5, 6, 7, 8], [1], 2000, 2300, id="not from the prompt"),
+        pytest.param([5, 6, 7, 8], [5, 6, 7, 8], 8000, 9000, id="copied from the prompt"),
+        pytest.param([5, 6, 7, 8], [], 8000, 9000, id="the prompt is unknown"),
+    ],
 )
 def test_how_long_hidden_tokens_may_repeat(lap, prompt, passing, caught_by):
     hidden, ids = HiddenTokens(Thresholds(), prompt), lap * caught_by
@@ -134,6 +144,30 @@ def test_how_long_hidden_tokens_may_repeat(lap, prompt, passing, caught_by):
     caught_at = next(at for at, token in enumerate(ids) if hidden.feed([token]))
 
     assert passing < caught_at < caught_by
+
+
+def hidden_loop_in(batches):
+    watch = Watch(Thresholds(), list)
+    watch.prompt_ids.take_from(b'"prompt_token_ids":[0,1,2,3,4,5,6,7,8,9]', lambda size: True)
+    for ids in filter(None, batches):
+        watch.feed_hidden(ids)
+    return watch.loop, watch.alarm_chars
+
+
+LAPS = [[7], [20, 21, 22, 23, 24, 25, 26], list(range(10)), list(range(100, 400))]
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.sampled_from(LAPS), st.sampled_from([20, 300, 620, 3000])), max_size=4),
+    st.lists(st.integers(0, 12_000), max_size=5),
+)
+@example([(LAPS[2], 620), (LAPS[3], 300), (LAPS[2], 3000)], [1000])
+@example([(LAPS[1], 3000)], [])
+def test_hidden_tokens_get_the_same_verdict_however_they_are_split(stretches, cuts):
+    ids = [token for lap, length in stretches for token in islice(cycle(lap), length)]
+
+    assert hidden_loop_in(cut_at(ids, cuts)) == hidden_loop_in([token] for token in ids)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -149,3 +183,17 @@ async def test_a_long_prompts_token_ids_reach_only_a_client_that_asked(start, st
     assert (logged["outcome"], logged["mode"]) == ("healthy", "enforce")
     assert logged["input_tokens"] >= 50_000
     assert first["prompt_token_ids"] == (list(range(logged["input_tokens"])) if wants_ids else None)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_with_no_room_for_its_prompts_token_ids_a_request_is_still_watched(start, stream):
+    gate, messages = await start(), [{"role": "user", "content": "word " * 40_000}]
+    gate.running.gateway.services.budget.limit = 400_000
+
+    answer = await gate.ask(
+        attempts(SILENT["white space"], GOOD), messages=messages, tools=TOOLS[CHAT], stream=stream
+    )
+
+    logged = await gate.logged()
+    assert logged["outcome"] == ("cut" if stream else "recovered")
+    assert (answer.events[0] if stream else answer.json)["prompt_token_ids"] is None
