@@ -78,10 +78,10 @@ class Benchmark:
     async def run(self):
         loop = asyncio.get_running_loop()
         server = await loop.create_server(lambda: Connection(self.engine), "127.0.0.1", 0, backlog=2048)
-        with ExitStack() as running:
+        self._engine_port = server.sockets[0].getsockname()[1]
+        with ExitStack() as self._running:
             for key in sorted({(name, s.honour_interval) for s in self.scenarios for name in s.relays}):
-                if relay := await self._start(key[0], server.sockets[0].getsockname()[1], running):
-                    self.relays[key] = relay
+                await self._start(*key)
             for number, scenario in product(range(self.args.rounds), self.scenarios):
                 for run in range(number * scenario.runs, (number + 1) * scenario.runs):
                     turn = run % len(scenario.relays)
@@ -91,31 +91,36 @@ class Benchmark:
                             await self._round(run, scenario, relay)
             await self._audit()
 
-    async def _start(self, name, port, running):
+    async def _start(self, name, honour_interval):
         program = shutil.which(getattr(self.args, name)) if name in PEERS else sys.executable
         if not program:
             self.problems["all", name] = f"skipped: not found; put it on PATH or give --{name}"
-            return None
-        folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
-        relay = running.enter_context(relays.start(name, program, port, folder))
+            return
+        folder = Path(self._running.enter_context(tempfile.TemporaryDirectory()))
+        relay = self._running.enter_context(relays.start(name, program, self._engine_port, folder))
         try:
             await relay.ready()
         except OSError as error:
-            output = (folder / f"{name}.log").read_text(errors="replace")[-500:]
-            self.problems["all", name] = f"skipped: did not start: {error!r}: {output!r}"
-            return None
+            self.problems["all", name] = f"skipped: did not start: {error!r}: {relay.last_output()!r}"
+            return
         print(name, "is up", *(f"pid={process.pid}" for process in relay.tree()), file=sys.stderr)
-        return relay
+        self.relays[name, honour_interval] = relay
 
     async def _round(self, number, scenario, relay):
         key, setup = (scenario.name, relay.name), (scenario, relay, self.engine, self.args.texts)
         try:
-            if number == 0:
+            if scenario.name not in relay.warm:
                 await warm_up(*setup)
+                relay.warm.add(scenario.name)
             figures = await measure(*setup)
         except (WrongReplyError, OSError, psutil.Error) as error:
-            self.rounds.pop(key, None)
-            self.problems[key] = summary = f"failed: {error!r}"
+            if relay.name in PEERS and (status := await relay.exit_status()) is not None:
+                summary = f"exited with status {status} and was restarted: {relay.last_output()!r}"
+                self.problems[f"{scenario.name}, run {number + 1}", relay.name] = summary
+                await self._start(relay.name, scenario.honour_interval)
+            else:
+                self.rounds.pop(key, None)
+                self.problems[key] = summary = f"failed: {error!r}"
         else:
             self.rounds.setdefault(key, []).append(figures)
             summary = " ".join(f"{name}={value:.3g}" for name, value in figures.items())

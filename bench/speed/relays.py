@@ -7,7 +7,7 @@ import os
 import subprocess
 import time
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
@@ -54,6 +54,17 @@ class Relay:
     port: int
     process: subprocess.Popen | None = None
     admin_port: int = 0
+    log: Path | None = None
+    warm: set[str] = field(default_factory=set)
+    """The names of the scenarios that it has been warmed up for."""
+
+    def last_output(self):
+        return self.log.read_text(errors="replace")[-500:]
+
+    async def exit_status(self):
+        """None if it is running. A process closes its sockets before it ends, so this waits a little."""
+        with suppress(subprocess.TimeoutExpired):
+            return await asyncio.to_thread(self.process.wait, 5)
 
     async def ready(self):
         path = "/health/liveliness" if self.name == "litellm" else "/health"
@@ -127,7 +138,7 @@ def start(name, program, engine, folder):
         subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env, cwd=folder) as process,
     ):
         try:
-            yield Relay(name, port, process, admin_port)
+            yield Relay(name, port, process, admin_port, Path(log.name))
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
